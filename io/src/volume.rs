@@ -1,0 +1,113 @@
+//! What the engine asks of a file system. Every call is synchronous and may block.
+
+use std::ffi::OsString;
+use std::fmt::Debug;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
+
+/// A place to keep a database: `OsFs` or `SimFs`. The trait is sealed.
+pub trait FileSystem: Mount {}
+
+/// The working half of [`FileSystem`]. `ebbdb` does not re-export it, which seals that trait.
+pub trait Mount: Debug + Send + Sync + 'static {
+    /// Attaches as one process would. A simulated crash kills every volume mounted before it.
+    #[doc(hidden)]
+    fn mount(&self) -> Arc<dyn Volume>;
+}
+
+/// What a job of file operations is for. Tests hold and delay work by this label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Work {
+    /// Locking, creating, recovering or destroying a database.
+    Open,
+    /// Appending to the log, or syncing it.
+    Log,
+    /// A read that neither the block cache nor the page cache could answer.
+    Read,
+    /// Writing a memtable out as a table.
+    Flush,
+    /// Merging tables.
+    Compaction,
+    /// Recording a change in the set of live files.
+    Manifest,
+    /// Deleting files that are no longer needed.
+    Cleanup,
+    /// The last steps of closing.
+    Close,
+}
+
+/// The wait before a job may start.
+pub type Turn = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// How a lock file is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockMode {
+    /// By one holder. Creates the file if it is missing.
+    Exclusive,
+    /// By any number of holders. Needs no write access, and fails if the file is missing.
+    Shared,
+}
+
+/// A held lock. Dropping it releases the lock at once, even if a child process shares the file.
+pub trait FileLock: Debug + Send + Sync {}
+
+/// One process's access to a file system.
+pub trait Volume: Debug + Send + Sync + 'static {
+    /// Equal for two volumes exactly when their paths and locks are the same ones.
+    fn identity(&self) -> u64;
+    /// Whether calls take real time, so that jobs belong on the blocking pool.
+    fn blocks(&self) -> bool;
+    /// What a job must wait for before it starts, if anything.
+    fn turn(&self, work: Work) -> Option<Turn>;
+    /// How many files the process may have open, if there is a limit.
+    fn open_file_limit(&self) -> Option<u64>;
+
+    /// Anchors a relative path, without touching the disk.
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf>;
+    /// The one name of an existing directory, with links resolved.
+    fn canonical(&self, dir: &Path) -> io::Result<PathBuf>;
+    /// Creates one directory, whose parent exists. Syncing the parent makes it durable.
+    fn create_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Removes an empty directory.
+    fn remove_dir(&self, dir: &Path) -> io::Result<()>;
+    /// The names in a directory, sorted.
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>>;
+    /// Makes the creations, renames and removals in a directory durable.
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// Creates a file for writing. Fails if it exists.
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    /// Opens a file for reading.
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    /// Removes a file. Those who have it open can still use it.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Renames a file or directory in one step, replacing a file at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Gives a file a second name.
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Takes a lock without waiting. `None` means that someone else holds it.
+    fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Box<dyn FileLock>>>;
+}
+
+/// An open file.
+pub trait File: Debug + Send + Sync {
+    /// The length in bytes.
+    fn size(&self) -> io::Result<u64>;
+    /// Fills `buf`, or fails; with `UnexpectedEof` if the file is too short.
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Fills `buf` if that needs no wait for the disk. On `false`, use [`File::read_at`].
+    fn read_cached_at(&self, buf: &mut [u8], offset: u64) -> bool;
+    /// Writes all of `buf`. After an error any prefix of it may have been written.
+    fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<()>;
+    /// Grows the file with zeros to `size` bytes and reserves the room, where that is supported.
+    fn preallocate(&self, size: u64) -> io::Result<()>;
+    /// Cuts the file to `size` bytes.
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    /// A hint to start writing a range to disk, so that a later sync is short. Promises nothing.
+    fn start_writeback(&self, offset: u64, len: u64);
+    /// Makes the contents and the length durable.
+    fn sync(&self) -> io::Result<()>;
+}
