@@ -1,6 +1,16 @@
 //! The file systems under ebbdb. Only what the `ebbdb` crate re-exports is a stable interface.
 #![warn(missing_docs)]
 
+mod gated;
+mod hold;
+mod os;
+mod runner;
+mod sim;
 mod volume;
 
+pub use gated::Gated;
+pub use hold::Hold;
+pub use os::OsFs;
+pub use runner::{Job, JobError, Runner, panic_message};
+pub use sim::{Fault, FileOp, SimFs, TraceEntry};
 pub use volume::{File, FileLock, FileSystem, LockMode, Mount, Turn, Volume, Work};

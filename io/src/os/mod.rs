@@ -1,0 +1,181 @@
+//! The real file system. `platform` has what differs between Unix and Windows, and `fast` has
+//! the calls that only Linux offers.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod fast;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod platform;
+
+use std::ffi::OsString;
+use std::fs::{self, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::{File, FileLock, FileSystem, LockMode, Mount, Turn, Volume, Work};
+
+/// The operating system's file system, which a database uses unless it is given another.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OsFs;
+
+impl FileSystem for OsFs {}
+
+impl Mount for OsFs {
+    fn mount(&self) -> Arc<dyn Volume> {
+        Arc::new(OsVolume)
+    }
+}
+
+#[derive(Debug)]
+struct OsVolume;
+
+impl Volume for OsVolume {
+    fn identity(&self) -> u64 {
+        0
+    }
+
+    fn blocks(&self) -> bool {
+        true
+    }
+
+    fn turn(&self, _: Work) -> Option<Turn> {
+        None
+    }
+
+    fn open_file_limit(&self) -> Option<u64> {
+        platform::open_file_limit()
+    }
+
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        std::path::absolute(path)
+    }
+
+    fn canonical(&self, dir: &Path) -> io::Result<PathBuf> {
+        fs::canonicalize(dir)
+    }
+
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::create_dir(dir)
+    }
+
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::remove_dir(dir)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
+        let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        use io::ErrorKind::{InvalidInput, Unsupported};
+        match platform::open_dir(dir)?.sync_all() {
+            // Some network and FUSE file systems have no such call, and nothing to offer instead.
+            Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
+            result => result,
+        }
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let file = fs::File::options().read(true).write(true).create_new(true).open(path)?;
+        Ok(Box::new(OsFile { file, cache: Default::default(), reopen_to_sync: None }))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let file = fast::open_for_reading(path)?;
+        let reopen_to_sync = cfg!(windows).then(|| path.to_owned());
+        Ok(Box::new(OsFile { file, cache: Default::default(), reopen_to_sync }))
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
+    }
+
+    fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Box<dyn FileLock>>> {
+        let exclusive = mode == LockMode::Exclusive;
+        let mut options = fs::File::options();
+        options.read(true).write(exclusive).create(exclusive).truncate(false);
+        let file = options.open(path)?;
+        let lock = match if exclusive { file.try_lock() } else { file.try_lock_shared() } {
+            Ok(()) => OsLock(file),
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(error),
+        };
+        // A holder may have removed the file and let go since we opened it. A lock on that file
+        // would keep nobody out, so answer as we would have a moment earlier.
+        Ok(platform::is_named(&lock.0, path)?.then(|| Box::new(lock) as _))
+    }
+}
+
+#[derive(Debug)]
+struct OsLock(fs::File);
+
+impl FileLock for OsLock {}
+
+impl Drop for OsLock {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child still has a copy of the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
+#[derive(Debug)]
+struct OsFile {
+    file: fs::File,
+    cache: fast::PageCache,
+    /// Windows syncs only through a handle that may write.
+    reopen_to_sync: Option<PathBuf>,
+}
+
+impl File for OsFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<()> {
+        platform::read_at(&self.file, buf, offset)
+    }
+
+    fn read_cached_at(&self, buf: &mut [u8], offset: u64) -> bool {
+        self.cache.read_at(&self.file, buf, offset)
+    }
+
+    fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<()> {
+        platform::write_at(&self.file, buf, offset)
+    }
+
+    fn preallocate(&self, size: u64) -> io::Result<()> {
+        if size <= self.size()? || fast::reserve(&self.file, size)? {
+            return Ok(());
+        }
+        self.file.set_len(size)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
+    fn start_writeback(&self, offset: u64, len: u64) {
+        fast::start_writeback(&self.file, offset, len);
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        // This is fdatasync on Linux and F_FULLFSYNC on macOS.
+        match &self.reopen_to_sync {
+            None => self.file.sync_data(),
+            Some(path) => fs::File::options().write(true).open(path)?.sync_data(),
+        }
+    }
+}

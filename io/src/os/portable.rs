@@ -1,0 +1,25 @@
+//! What stands in for Linux's fast paths on other systems.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+pub(super) fn open_for_reading(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
+
+/// Declines every read, since there is no way to ask whether one would wait for the disk.
+#[derive(Debug, Default)]
+pub(super) struct PageCache {}
+
+impl PageCache {
+    pub(super) fn read_at(&self, _: &File, _: &mut [u8], _offset: u64) -> bool {
+        false
+    }
+}
+
+pub(super) fn reserve(_: &File, _size: u64) -> io::Result<bool> {
+    Ok(false)
+}
+
+pub(super) fn start_writeback(_: &File, _offset: u64, _len: u64) {}
