@@ -6,6 +6,8 @@ mod hold;
 mod os;
 mod runner;
 mod sim;
+#[cfg(test)]
+mod tests;
 mod volume;
 
 pub use gated::Gated;

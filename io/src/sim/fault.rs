@@ -143,13 +143,20 @@ impl Faults {
         self.0.iter().any(|(fault, matches)| fault.matches(call) && fault.is_due(matches + 1))
     }
 
-    /// Counts `call` against every fault. Of those that are due, the first injected fires.
+    /// Counts `call` against every fault. A crash outranks the others that are due, so that
+    /// a sweep of crash points misses none when other faults are armed too.
     pub(super) fn fire(&mut self, call: &Call<'_>, rng: &mut Rng) -> Option<Effect> {
         let mut fired = None;
         for (fault, matches) in self.0.iter_mut().filter(|(fault, _)| fault.matches(call)) {
             *matches += 1;
             if fault.is_due(*matches) && fault.probability.is_none_or(|p| rng.chance(p)) {
-                fired = fired.or(Some(fault.effect));
+                fired = match fired {
+                    Some(Effect::Crash | Effect::PowerLoss) => fired,
+                    _ if matches!(fault.effect, Effect::Crash | Effect::PowerLoss) => {
+                        Some(fault.effect)
+                    }
+                    _ => fired.or(Some(fault.effect)),
+                };
             }
         }
         fired

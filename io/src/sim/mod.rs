@@ -106,7 +106,8 @@ impl SimFs {
         self.state().settings.open_file_limit = limit;
     }
 
-    /// Arms a fault. If several are due at one operation, the one injected first fires.
+    /// Arms a fault. Of several that are due at one operation only one fires: a crash or a power
+    /// loss if there is one, and otherwise the one injected first.
     pub fn inject(&self, fault: Fault) {
         self.state().faults.add(fault);
     }
