@@ -1,1 +1,56 @@
-//! ebbdb
+//! An embedded, ordered key-value store for Tokio that shuts down safely under load.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> ebbdb::Result<()> {
+//! # let dir = tempfile::tempdir().unwrap();
+//! # let path = dir.path();
+//! let db = ebbdb::Db::open(path).await?;
+//! db.put("user/1", "Ada").await?;
+//! assert_eq!(db.get("user/1").await?.unwrap(), "Ada");
+//!
+//! let mut users = db.prefix("user/");
+//! while let Some((key, value)) = users.try_next().await? {
+//!     println!("{key:?} = {value:?}");
+//! }
+//! db.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Db`]. Every handle is `Send + Sync + 'static`, any future may be dropped at any
+//! `.await`, and whatever outlives a close fails with [`Error::Closed`].
+#![warn(missing_docs)]
+
+// Imports point down this list.
+mod handles;
+
+mod compaction;
+mod supervisor;
+mod write;
+
+mod shared;
+
+mod read;
+
+mod levels;
+mod log;
+mod manifest;
+mod memtable;
+mod table;
+
+mod store;
+
+mod encoding;
+
+mod error;
+mod options;
+mod stats;
+
+pub use bytes::Bytes;
+pub use ebbdb_io::{Fault, FileOp, FileSystem, Hold, OsFs, SimFs, TraceEntry, Work};
+
+pub use crate::encoding::batch::Operation;
+pub use crate::encoding::key::Comparator;
+pub use crate::error::{Error, Result};
+pub use crate::handles::{Commit, Cursor, Db, Iter, KeyRange, Snapshot, WriteBatch};
+pub use crate::options::{Compression, Durability, Options, WriteOptions};
+pub use crate::stats::{LevelStats, Stall, Stats};

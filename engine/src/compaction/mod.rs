@@ -1,0 +1,62 @@
+//! The background tasks: flush, compaction and the deletion of files.
+//!
+//! Their work is synchronous code that runs on the blocking pool in short slices. Between slices a
+//! task reports its progress and checks whether it must stop.
+
+mod compactor;
+mod flush;
+mod output;
+mod picker;
+mod rewrite;
+
+use std::sync::Arc;
+
+use ebbdb_io::Work;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::compactor::run_compactor;
+pub(crate) use self::flush::{flush_sealed, run_flusher};
+pub(crate) use self::picker::pick;
+pub(crate) use self::rewrite::Rewrite;
+use crate::error::{Error, Result};
+use crate::shared::context::Context;
+use crate::table::Table;
+
+/// Runs a rewrite to its end. If it is aborted, it fails with `Error::Closed` and leaves nothing.
+async fn drive(
+    context: &Arc<Context>,
+    work: Work,
+    abort: &CancellationToken,
+    start: impl FnOnce(&Context) -> Result<Box<Rewrite>> + Send + 'static,
+    note_progress: impl Fn(f64),
+) -> Result<Vec<Arc<Table>>> {
+    let proceed = || if abort.is_cancelled() { Err(Error::Closed) } else { Ok(()) };
+    proceed()?;
+    let mut rewrite = context.run(work, start).await?;
+    while !rewrite.has_read_all() {
+        proceed()?;
+        rewrite = context.run(work, |_| rewrite.run_slice().map(|()| rewrite)).await?;
+        note_progress(rewrite.progress());
+    }
+    proceed()?;
+    context.run(work, |_| rewrite.finish()).await
+}
+
+/// Waits for `signal`. Returns `false` instead if the database is closing.
+async fn is_woken(context: &Context, signal: &Notify) -> bool {
+    tokio::select! {
+        biased;
+        () = context.lifecycle.closing.cancelled() => false,
+        () = signal.notified() => true,
+    }
+}
+
+pub(crate) async fn run_cleaner(context: Arc<Context>) -> Result<()> {
+    while is_woken(&context, &context.store.garbage.added).await {
+        if !context.store.garbage.is_empty() {
+            context.run(Work::Cleanup, |context| Ok(context.store.delete_garbage())).await?;
+        }
+    }
+    Ok(())
+}

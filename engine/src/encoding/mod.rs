@@ -1,0 +1,10 @@
+//! Keys, entries and batches as bytes. Nothing here touches a file.
+
+pub(crate) mod batch;
+pub(crate) mod codec;
+pub(crate) mod entry;
+pub(crate) mod key;
+pub(crate) mod range_deletes;
+
+/// The version of every file that this code writes.
+pub(crate) const FORMAT_VERSION: u32 = 1;

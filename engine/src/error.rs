@@ -1,0 +1,198 @@
+//! The one error type.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ebbdb_io::JobError;
+
+/// The result of a fallible ebbdb call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Each message includes its cause.
+///
+/// A write that fails has not been applied, unless [`Error::outcome_unknown`] says so.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The database is closed or closing.
+    #[error("the database is closed")]
+    Closed,
+
+    /// Stored bytes are damaged or missing.
+    #[error("{} is damaged at byte {offset}: {reason}", file.display())]
+    #[non_exhaustive]
+    Corruption {
+        /// The damaged file.
+        file: PathBuf,
+        /// Where the damaged record or block begins.
+        offset: u64,
+        /// What is wrong there.
+        reason: String,
+    },
+
+    /// The operating system failed a file operation.
+    #[error("cannot {operation} {}: {source}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// What was tried, such as `"sync"`.
+        operation: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's error.
+        source: Arc<io::Error>,
+    },
+
+    /// This write failed midway. After reopening it is there whole or not at all.
+    #[error("the write may or may not have been stored: {cause}")]
+    #[non_exhaustive]
+    OutcomeUnknown {
+        /// What interrupted it.
+        cause: Arc<Error>,
+    },
+
+    /// An earlier failure stopped all writing. Reads go on. See [`Db::resume`](crate::Db::resume).
+    #[error("writes are suspended; remove the cause and call resume(): {cause}")]
+    #[non_exhaustive]
+    WritesSuspended {
+        /// The first failure.
+        cause: Arc<Error>,
+    },
+
+    /// A key, value or batch is over its limit.
+    #[error("the {what} is {size} bytes, over the limit of {limit}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// `"key"`, `"value"` or `"batch"`.
+        what: &'static str,
+        /// Its size in bytes.
+        size: usize,
+        /// The largest size allowed.
+        limit: usize,
+    },
+
+    /// An option has a value that cannot work.
+    #[error("invalid option {name}: {reason}")]
+    #[non_exhaustive]
+    InvalidOption {
+        /// The name of the builder method.
+        name: &'static str,
+        /// What is wrong with the value.
+        reason: String,
+    },
+
+    /// The call makes no sense with these arguments, or on this database.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    InvalidArgument {
+        /// What is wrong.
+        reason: String,
+    },
+
+    /// The database is open elsewhere, in this process or another.
+    #[error("{} is already open; close it there, or clone that handle", path.display())]
+    #[non_exhaustive]
+    Locked {
+        /// The database's directory.
+        path: PathBuf,
+    },
+
+    /// There is no database at this path, and none was to be created.
+    #[error("there is no database at {}", path.display())]
+    #[non_exhaustive]
+    NotFound {
+        /// The directory.
+        path: PathBuf,
+    },
+
+    /// Something is at a path where a new database was to be created.
+    #[error("{} already exists", path.display())]
+    #[non_exhaustive]
+    AlreadyExists {
+        /// The directory.
+        path: PathBuf,
+    },
+
+    /// The directory holds another engine's data, a newer format, or data that needs other options.
+    #[error("cannot open {}: {reason}", path.display())]
+    #[non_exhaustive]
+    Incompatible {
+        /// The directory, or the file that shows it.
+        path: PathBuf,
+        /// What was found, and what to do.
+        reason: String,
+    },
+
+    /// The database was opened outside a Tokio runtime.
+    #[error("no Tokio runtime is running here; open inside one, or pass Options::runtime")]
+    NoRuntime,
+
+    /// The runtime that ran the database is gone.
+    #[error(
+        "the database's Tokio runtime has shut down; open it again, and pass Options::runtime \
+         to use one database across runtimes (each tokio_test::block_on builds its own)"
+    )]
+    RuntimeShutDown,
+
+    /// A task of the engine, or code that it called, panicked.
+    #[error("the engine panicked: {message}")]
+    #[non_exhaustive]
+    Panicked {
+        /// The panic's message.
+        message: String,
+    },
+}
+
+impl Error {
+    /// Whether the write that returned this error may have been stored all the same.
+    pub fn outcome_unknown(&self) -> bool {
+        matches!(self, Self::OutcomeUnknown { .. })
+    }
+
+    pub(crate) fn corruption(file: &Path, offset: u64, reason: impl Into<String>) -> Self {
+        Self::Corruption { file: file.to_owned(), offset, reason: reason.into() }
+    }
+
+    pub(crate) fn invalid(reason: impl Into<String>) -> Self {
+        Self::InvalidArgument { reason: reason.into() }
+    }
+
+    pub(crate) fn into_unknown_outcome(self) -> Self {
+        Self::OutcomeUnknown { cause: Arc::new(self) }
+    }
+
+    pub(crate) fn into_suspension(self) -> Self {
+        Self::WritesSuspended { cause: Arc::new(self) }
+    }
+
+    pub(crate) fn from_job(error: JobError) -> Self {
+        match error {
+            JobError::Refused => Self::Closed,
+            JobError::RuntimeShutDown => Self::RuntimeShutDown,
+            JobError::Panicked(message) => Self::Panicked { message },
+        }
+    }
+
+    /// Whether the engine must end, rather than wait for `resume`.
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self, Self::RuntimeShutDown | Self::Panicked { .. })
+    }
+
+    pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
+        match self {
+            Self::Io { source, .. } => Some(source.kind()),
+            _ => None,
+        }
+    }
+}
+
+/// Names the operation and the path in an I/O error.
+pub(crate) trait IoContext<T> {
+    fn during(self, operation: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn during(self, operation: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { operation, path: path.into(), source: Arc::new(source) })
+    }
+}

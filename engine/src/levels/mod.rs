@@ -1,0 +1,127 @@
+//! Which tables make up the tree.
+//!
+//! Level 0 holds flushed memtables, newest first, and they overlap. In each deeper level the tables
+//! are sorted and no key is in two of them. For any key, a run that comes earlier has newer entries.
+
+use std::sync::Arc;
+
+use crate::encoding::entry::SeqNo;
+use crate::encoding::key::{Order, Span};
+use crate::store::{Access, Step};
+use crate::table::Table;
+
+pub(crate) const LEVEL_COUNT: usize = 7;
+pub(crate) const LAST_LEVEL: usize = LEVEL_COUNT - 1;
+
+/// Tables that are sorted and do not overlap.
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub tables: Arc<[Arc<Table>]>,
+    pub has_range_deletes: bool,
+}
+
+impl Run {
+    pub fn new(tables: &[Arc<Table>]) -> Self {
+        let has_range_deletes = tables.iter().any(|table| !table.summary.range_deletes.is_empty());
+        Self { tables: tables.into(), has_range_deletes }
+    }
+
+    /// The table whose span holds `key`.
+    #[inline]
+    pub fn find(&self, key: &[u8], order: &Order) -> Option<&Arc<Table>> {
+        let index = self.tables.partition_point(|table| !order.is_before(key, &table.span().end));
+        self.tables.get(index).filter(|table| !order.is_before(key, &table.span().start))
+    }
+
+    pub fn overlapping(&self, span: &Span, order: &Order) -> &[Arc<Table>] {
+        &self.tables[overlap(&self.tables, span, order)]
+    }
+}
+
+/// Which of the sorted, disjoint `tables` overlap `span`; if none, the gap where it would go.
+pub(crate) fn overlap(tables: &[Arc<Table>], span: &Span, order: &Order) -> std::ops::Range<usize> {
+    let start =
+        tables.partition_point(|table| order.compare_cuts(&table.span().end, &span.start).is_le());
+    let end =
+        tables.partition_point(|table| order.compare_cuts(&table.span().start, &span.end).is_lt());
+    start..if span.is_empty(order) { start } else { end.max(start) }
+}
+
+pub(crate) fn weight_of(tables: &[Arc<Table>]) -> u64 {
+    tables.iter().map(|table| table.weight()).sum()
+}
+
+/// About how many bytes `runs` hold in `span`.
+pub(crate) fn weight_in(runs: &[Run], span: &Span, order: &Order, access: Access) -> Step<u64> {
+    runs.iter()
+        .flat_map(|run| run.overlapping(span, order))
+        .map(|table| table.weight_in(span, access))
+        .sum()
+}
+
+/// Whether these tables, in this order, can be one run.
+pub(crate) fn is_run(tables: &[Arc<Table>], order: &Order) -> bool {
+    tables.is_sorted_by(|a, b| order.compare_cuts(&a.span().end, &b.span().start).is_le())
+}
+
+/// Tables that leave the tree and tables that enter it. One that moves is in both.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Change {
+    pub removed: Vec<Arc<Table>>,
+    pub added: Vec<(usize, Arc<Table>)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Levels {
+    tables: [Vec<Arc<Table>>; LEVEL_COUNT],
+    /// In the order in which reads go through them.
+    pub runs: Vec<Run>,
+    pub weight: u64,
+    pub entries: u64,
+    /// Every write up to this one is in the tables, and no later one.
+    pub last_seq: SeqNo,
+}
+
+impl Levels {
+    #[inline]
+    pub fn tables(&self, level: usize) -> &[Arc<Table>] {
+        &self.tables[level]
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (usize, &Arc<Table>)> {
+        (0..)
+            .zip(&self.tables)
+            .flat_map(|(level, tables)| tables.iter().map(move |table| (level, table)))
+    }
+
+    /// The runs of the levels under `level`.
+    pub fn runs_below(&self, level: usize) -> &[Run] {
+        let count = self.tables[level + 1..].iter().filter(|tables| !tables.is_empty()).count();
+        &self.runs[self.runs.len() - count..]
+    }
+
+    pub fn changed(&self, change: &Change, last_seq: SeqNo, order: &Order) -> Self {
+        let mut removed: Vec<_> = change.removed.iter().map(|table| table.id()).collect();
+        removed.sort_unstable();
+        let mut tables = self.tables.clone();
+        tables
+            .iter_mut()
+            .for_each(|level| level.retain(|table| removed.binary_search(&table.id()).is_err()));
+        change.added.iter().for_each(|(level, table)| tables[*level].push(Arc::clone(table)));
+
+        let [level0, deeper @ ..] = &mut tables;
+        level0.sort_by_key(|table| std::cmp::Reverse(table.summary.max_seq));
+        let mut runs: Vec<_> = level0.chunks(1).map(Run::new).collect();
+        for level in deeper.iter_mut().filter(|level| !level.is_empty()) {
+            level.sort_by(|a, b| order.compare_cuts(&a.span().start, &b.span().start));
+            runs.push(Run::new(level));
+        }
+        Self {
+            weight: tables.iter().map(|level| weight_of(level)).sum(),
+            entries: tables.iter().flatten().map(|table| table.summary.entries).sum(),
+            tables,
+            runs,
+            last_seq,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads the logs back after a close or a crash.
+//!
+//! Replay stops at the first byte that is missing, so what it gives is a prefix of the commit
+//! order. If any later record, or the manifest of a clean close, attests that this byte had been
+//! synced, it is damage. Otherwise it is a torn tail, and is dropped with everything after it.
+
+use super::MAGIC;
+use super::reader::RecordReader;
+use super::record::RecordKind;
+use crate::encoding::codec::{Decoder, Malformed};
+use crate::encoding::entry::SeqNo;
+use crate::error::{Error, Result};
+use crate::store::directory::{Directory, FileId, FileKind};
+
+/// A log and its length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LogEnd {
+    pub log: FileId,
+    pub len: u64,
+}
+
+/// Gives each group of writes to `apply`, with the sequence number before it. Returns the size of
+/// the tail that was dropped.
+pub(crate) fn replay(
+    directory: &Directory,
+    logs: &[FileId],
+    closed_at: Option<LogEnd>,
+    mut apply: impl FnMut(SeqNo, &[u8]) -> Result<Result<(), Malformed>>,
+) -> Result<u64> {
+    let lost_at = |end: LogEnd| {
+        let path = directory.path_of(&FileKind::Log.named(end.log).text());
+        Error::corruption(&path, end.len, "a record that had been synced is damaged or missing")
+    };
+    let (mut previous, mut torn_at, mut dropped_bytes) = (None::<LogEnd>, None, 0);
+    for &log in logs {
+        let mut reader =
+            RecordReader::new(directory.open(&FileKind::Log.named(log).text())?, MAGIC)?;
+        if reader.id != log {
+            return Err(reader.damaged(0, "the file holds another log"));
+        }
+        let mut end = LogEnd { log, len: reader.offset };
+        let mut started = false;
+        while torn_at.is_none()
+            && let Some(record) = reader.next()?
+        {
+            let applied = match (record.header.kind, started) {
+                (RecordKind::Start, false) => {
+                    Decoder(record.payload).varint().map(|previous_len| {
+                        torn_at = previous.filter(|previous| previous.len != previous_len);
+                    })
+                }
+                (RecordKind::Writes, true) => match SeqNo::checked(record.header.number) {
+                    Ok(last_seq) => apply(last_seq, record.payload)?,
+                    Err(malformed) => Err(malformed),
+                },
+                _ => Err(Malformed("a record is out of place")),
+            };
+            applied.map_err(|Malformed(reason)| reader.damaged(end.len, reason))?;
+            started = true;
+            if torn_at.is_none() {
+                end.len = reader.offset;
+            }
+        }
+
+        let tail = reader.tail(end.len)?;
+        let closed_len = closed_at.filter(|closed| closed.log == log).map(|closed| closed.len);
+        match (tail.synced.max(closed_len), torn_at) {
+            (Some(_), Some(torn_at)) => return Err(lost_at(torn_at)),
+            (Some(synced), None) if synced > end.len => return Err(lost_at(end)),
+            _ if closed_at.is_none() => dropped_bytes += tail.bytes,
+            _ => {}
+        }
+        previous = Some(end);
+    }
+    Ok(dropped_bytes)
+}

@@ -1,0 +1,163 @@
+//! Appends to one log.
+
+use super::record::{RECORD_HEADER_BYTES, RecordHeader, RecordKind, encode_file_header};
+use super::{LogEnd, MAGIC};
+use crate::encoding::codec::{put_bytes, put_varint};
+use crate::encoding::entry::SeqNo;
+use crate::error::{IoContext, Result};
+use crate::store::Store;
+use crate::store::directory::{FileId, FileKind, NamedFile};
+
+/// A log grows by as much as it holds, within these bounds.
+const GROWTH_BYTES: std::ops::RangeInclusive<u64> = 16 << 10..=4 << 20;
+/// Larger payloads are written from where they are, instead of being copied behind their header.
+const COPY_BYTES_MAX: usize = 1 << 20;
+
+#[derive(Debug)]
+pub(crate) struct LogWriter {
+    pub id: FileId,
+    file: NamedFile,
+    len: u64,
+    allocated: u64,
+    /// How far this log is durable, if the one before it is too.
+    synced: Option<u64>,
+    /// The payload of the first record, until that is written.
+    start: Option<Vec<u8>>,
+    has_predecessor: bool,
+    sync_failed: bool,
+    buffer: Vec<u8>,
+}
+
+impl LogWriter {
+    /// Creates an empty log that is durable but for its name.
+    pub fn create(store: &Store) -> Result<Self> {
+        let name = store.new_file(FileKind::Log);
+        let header = encode_file_header(MAGIC, name.id);
+        let created = store.directory.create(&name.text()).and_then(|file| {
+            file.write_at(&header, 0)?;
+            file.sync().map(|()| file)
+        });
+        let (file, len) = (created.inspect_err(|_| store.garbage.add(name))?, header.len() as u64);
+        Ok(Self {
+            id: name.id,
+            file,
+            len,
+            allocated: len,
+            synced: None,
+            start: None,
+            has_predecessor: false,
+            sync_failed: false,
+            buffer: Vec::new(),
+        })
+    }
+
+    /// Makes this the log after `previous`.
+    pub fn follow(&mut self, previous: Option<&Self>, comparator: &str) {
+        let mut start = Vec::new();
+        put_varint(&mut start, previous.map_or(0, |previous| previous.len));
+        put_bytes(&mut start, comparator.as_bytes());
+        (self.start, self.has_predecessor) = (Some(start), previous.is_some());
+    }
+
+    /// Whether an append of this size is a plain write, with no need to allocate first.
+    #[inline]
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.start.is_none() && self.len + (RECORD_HEADER_BYTES + bytes) as u64 <= self.allocated
+    }
+
+    /// Appends `batches` as one record, whose operations are numbered on from `last_seq`. Returns
+    /// the bytes written.
+    #[inline]
+    pub fn append<'a>(
+        &mut self,
+        last_seq: SeqNo,
+        batches: impl Iterator<Item = &'a [u8]> + Clone,
+    ) -> Result<u64> {
+        let before = self.len;
+        let bytes = batches.clone().map(<[u8]>::len).sum();
+        if !self.has_room_for(bytes) {
+            self.grow(bytes);
+            self.write_start(last_seq)?;
+        }
+        self.write_record(RecordKind::Writes, last_seq, batches, bytes)?;
+        Ok(self.len - before)
+    }
+
+    #[cold]
+    fn grow(&mut self, bytes: usize) {
+        self.allocated =
+            self.len + bytes as u64 + self.len.clamp(*GROWTH_BYTES.start(), *GROWTH_BYTES.end());
+        // It only makes appends and syncs quicker. If room is short, the write will say so.
+        let _ = self.file.file.preallocate(self.allocated);
+    }
+
+    fn write_start(&mut self, last_seq: SeqNo) -> Result<()> {
+        let Some(start) = self.start.take() else { return Ok(()) };
+        self.write_record(RecordKind::Start, last_seq, std::iter::once(&*start), start.len())
+    }
+
+    #[inline]
+    fn write_record<'a>(
+        &mut self,
+        kind: RecordKind,
+        last_seq: SeqNo,
+        parts: impl Iterator<Item = &'a [u8]>,
+        bytes: usize,
+    ) -> Result<()> {
+        let payload_at = self.len + RECORD_HEADER_BYTES as u64;
+        let mut crc = crc32fast::Hasher::new();
+        self.buffer.clear();
+        self.buffer.extend([0; RECORD_HEADER_BYTES]);
+        if bytes <= COPY_BYTES_MAX {
+            parts.for_each(|part| self.buffer.extend_from_slice(part));
+            crc.update(&self.buffer[RECORD_HEADER_BYTES..]);
+        } else {
+            let mut at = payload_at;
+            for part in parts {
+                crc.update(part);
+                self.file.write_at(part, at)?;
+                at += part.len() as u64;
+            }
+        }
+        let payload_len = u32::try_from(bytes).expect("batches are limited in size");
+        let header = RecordHeader {
+            kind,
+            number: last_seq.0,
+            payload_len,
+            payload_crc: crc.finalize(),
+            synced: self.synced,
+        };
+        self.buffer[..RECORD_HEADER_BYTES].copy_from_slice(&header.encode(self.id, self.len));
+        self.file.write_at(&self.buffer, self.len)?;
+        self.len = payload_at + bytes as u64;
+        Ok(())
+    }
+
+    /// Syncs what was appended. The log before this one must be durable already.
+    ///
+    /// After a failure it must not be called again: the system may have dropped the pages, and
+    /// would call a second sync a success.
+    pub fn sync(&mut self) -> Result<()> {
+        assert!(!self.sync_failed, "a failed sync is never retried");
+        if self.synced != Some(self.len) {
+            self.file.sync().inspect_err(|_| self.sync_failed = true)?;
+            self.synced = Some(self.len);
+        }
+        Ok(())
+    }
+
+    /// Cuts off the preallocated room and syncs, for a close.
+    pub fn finish(&mut self, last_seq: SeqNo) -> Result<LogEnd> {
+        if self.has_predecessor {
+            // Even if nothing follows, this record vouches for the length of the log before.
+            self.write_start(last_seq)?;
+        }
+        if self.allocated > self.len {
+            // Readers stop at the recorded length, so room left over does no harm.
+            let trimmed = self.file.file.truncate(self.len).during("trim", &self.file.path);
+            trimmed.unwrap_or_else(|error| tracing::warn!(%error, "a log keeps its spare room"));
+        }
+        self.sync()?;
+        Ok(LogEnd { log: self.id, len: self.len })
+    }
+}

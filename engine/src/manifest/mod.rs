@@ -1,0 +1,136 @@
+//! The one file that says which other files are the database.
+//!
+//! Its first record is the whole state, and the others are edits, each synced before the next. It
+//! is replaced by renaming a new one over it: at open, at close, when the edits have outgrown the
+//! state, and after a failure. So a closed database's manifest is one record, and cannot be cut
+//! short unnoticed.
+
+mod state;
+
+pub(crate) use self::state::{Edit, State, TableListing};
+use crate::encoding::codec::{Decoder, Malformed};
+use crate::error::{IoContext, Result};
+use crate::log::reader::RecordReader;
+use crate::log::record::{
+    Magic, RECORD_HEADER_BYTES, RecordHeader, RecordKind, encode_file_header,
+};
+use crate::store::Store;
+use crate::store::directory::{
+    Directory, FileId, FileKind, FileName, MANIFEST, NEW_MANIFEST, NamedFile,
+};
+
+const MAGIC: &Magic = b"ebbdbman";
+
+/// Reads the manifest. Also returns the size of a torn last edit.
+pub(crate) fn read(directory: &Directory) -> Result<(State, u64)> {
+    let mut reader = RecordReader::new(directory.open(MANIFEST)?, MAGIC)?;
+    let mut state = None::<State>;
+    while let Some(record) = reader.next()? {
+        let (offset, input) = (record.offset, &mut Decoder(record.payload));
+        let applied = match (record.header.kind, &mut state) {
+            (RecordKind::State, None) => State::decode(input).map(|decoded| state = Some(decoded)),
+            (RecordKind::Edit, Some(state)) => Edit::decode(input).map(|edit| state.apply(&edit)),
+            _ => Err(Malformed("a record is out of place")),
+        };
+        applied.map_err(|Malformed(reason)| reader.damaged(offset, reason))?;
+    }
+    let tail = reader.tail(reader.offset)?;
+    let state = state.filter(|_| tail.synced <= Some(reader.offset));
+    let lost =
+        || reader.damaged(reader.offset, "a record that had been synced is damaged or missing");
+    Ok((state.ok_or_else(lost)?, tail.bytes))
+}
+
+#[derive(Debug)]
+struct Appender {
+    file: NamedFile,
+    id: FileId,
+    len: u64,
+    len_max: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Manifest {
+    /// What the last successful commit recorded.
+    pub state: State,
+    /// `None` before the first commit and after a failed one: the next then writes a new file.
+    appender: Option<Appender>,
+    /// New files of failed commits. The manifest on disk may name them until it is replaced.
+    in_doubt: Vec<FileName>,
+}
+
+impl Manifest {
+    pub fn new(state: State) -> Self {
+        Self { state: State { closed_at: None, ..state }, appender: None, in_doubt: Vec::new() }
+    }
+
+    /// Makes `edit` durable. `created` are the new files that it names; the caller must not delete
+    /// them, whatever the result.
+    pub fn commit(&mut self, store: &Store, edit: &Edit, created: &[FileName]) -> Result<()> {
+        let committed = self.record(store, edit, !created.is_empty());
+        if committed.is_err() {
+            self.in_doubt.extend(created);
+        }
+        committed
+    }
+
+    fn record(&mut self, store: &Store, edit: &Edit, names_new_files: bool) -> Result<()> {
+        if names_new_files {
+            store.directory.sync()?; // The manifest must never name a file that a crash can undo.
+        }
+        let Some(mut appender) =
+            self.appender.take().filter(|appender| appender.len < appender.len_max)
+        else {
+            let mut state = self.state.clone();
+            state.apply(edit);
+            return self.replace(store, state);
+        };
+        let mut payload = Vec::new();
+        edit.encode(&mut payload);
+        appender.append(RecordKind::Edit, &payload)?;
+        self.state.apply(edit);
+        self.appender = Some(appender);
+        Ok(())
+    }
+
+    /// Writes `state` to a new file and puts that in the old one's place.
+    pub fn replace(&mut self, store: &Store, mut state: State) -> Result<()> {
+        self.appender = None;
+        let directory = &store.directory;
+        // A number of its own sets this manifest's checksums apart from those of earlier ones.
+        let id = store.new_file(FileKind::Log).id;
+        state.next_file = store.next_file();
+        let (header, mut payload) = (encode_file_header(MAGIC, id), Vec::new());
+        state.encode(&mut payload);
+
+        directory.remove(NEW_MANIFEST)?;
+        let file = directory.create(NEW_MANIFEST)?;
+        file.write_at(&header, 0)?;
+        let edit_bytes_max =
+            (4 * payload.len()).max(store.config.write_buffer_bytes / 256).max(512);
+        let len_max = (header.len() + payload.len() + edit_bytes_max) as u64;
+        let mut appender = Appender { file, id, len: header.len() as u64, len_max };
+        appender.append(RecordKind::State, &payload)?;
+
+        let path = directory.path_of(MANIFEST);
+        directory.volume.rename(&appender.file.path, &path).during("replace", &path)?;
+        appender.file.path = path;
+        directory.sync()?;
+
+        self.in_doubt.drain(..).for_each(|name| store.garbage.add(name));
+        (self.state, self.appender) = (state, Some(appender));
+        Ok(())
+    }
+}
+
+impl Appender {
+    fn append(&mut self, kind: RecordKind, payload: &[u8]) -> Result<()> {
+        let (payload_len, payload_crc) = (payload.len() as u32, crc32fast::hash(payload));
+        let header =
+            RecordHeader { kind, number: 0, payload_len, payload_crc, synced: Some(self.len) };
+        self.file.write_at(&[&header.encode(self.id, self.len), payload].concat(), self.len)?;
+        self.file.sync()?;
+        self.len += (RECORD_HEADER_BYTES + payload.len()) as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::*;
+use crate::Options;
+
+fn new_memtable() -> Arc<Memtable> {
+    Memtable::new(&Options::default().check().unwrap(), &ChunkPool::new(0))
+}
+
+fn put(memtable: &Memtable, seq: u64, key: &[u8]) {
+    let mut operations = Vec::new();
+    Operation::Put { key, value: &seq.to_le_bytes() }.encode(&mut operations);
+    memtable.writer(SeqNo(seq - 1)).apply(&operations).unwrap();
+}
+
+/// Keys with long shared prefixes, repeats, and tails of zeros that heads cannot tell apart.
+fn key_of(seq: u64) -> Vec<u8> {
+    let random = hash(&seq.to_le_bytes());
+    match random % 4 {
+        0 => format!("{:016}", random % 3000).into_bytes(),
+        1 => format!("a/long/shared/prefix/{}", random % 500).into_bytes(),
+        2 => vec![0; (random >> 8) as usize % 20],
+        _ => format!("z{seq:08}").into_bytes(),
+    }
+}
+
+/// The entries up to `limit`, by sequence number, in the tree's order or its reverse.
+fn walk(memtable: &Arc<Memtable>, limit: u64, forward: bool) -> Vec<u64> {
+    let mut cursor = MemtableCursor::new(Arc::clone(memtable));
+    if forward {
+        cursor.seek(Probe::before(&[]))
+    } else {
+        cursor.seek_before(Probe::before(&[0xFF]))
+    }
+    let mut seqs = Vec::new();
+    while let Some(entry) = cursor.entry() {
+        assert_eq!(entry.value, entry.tag.seq().0.to_le_bytes());
+        seqs.extend(Some(entry.tag.seq().0).filter(|seq| *seq <= limit));
+        if forward { cursor.next() } else { cursor.previous() }
+    }
+    seqs
+}
+
+fn check(memtable: &Arc<Memtable>, limit: u64) {
+    let sorted: BTreeSet<_> =
+        (1..=limit).map(|seq| (key_of(seq), std::cmp::Reverse(seq))).collect();
+    let mut expected: Vec<_> = sorted.iter().map(|(_, seq)| seq.0).collect();
+    assert_eq!(walk(memtable, limit, true), expected);
+    expected.reverse();
+    assert_eq!(walk(memtable, limit, false), expected);
+    for seq in 1..=limit {
+        let key = KeyspaceId::DEFAULT.key(&key_of(seq));
+        let found = memtable.get(Probe { key: &key, seq: SeqNo(seq) }, hash(&key));
+        assert_eq!(found.map(|entry| entry.tag.seq()), Some(SeqNo(seq)));
+    }
+}
+
+const ENTRIES: u64 = if cfg!(miri) { 300 } else { 20_000 };
+
+#[test]
+fn entries_come_back_sorted_and_by_version() {
+    let memtable = new_memtable();
+    check(&memtable, 0);
+    (1..=ENTRIES).for_each(|seq| put(&memtable, seq, &key_of(seq)));
+    check(&memtable, ENTRIES);
+}
+
+#[test]
+fn readers_see_everything_published_while_the_writer_splits_nodes() {
+    for _ in 0..if cfg!(miri) { 1 } else { 20 } {
+        let (memtable, published) = (new_memtable(), AtomicU64::new(0));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for seq in 1..=ENTRIES / 4 {
+                    put(&memtable, seq, &key_of(seq));
+                    published.store(seq, Ordering::Release);
+                }
+            });
+            let mut limit = 0;
+            while limit < ENTRIES / 4 {
+                limit = published.load(Ordering::Acquire);
+                check(&memtable, limit);
+            }
+        });
+    }
+}

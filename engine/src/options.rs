@@ -1,0 +1,322 @@
+//! What a user can set, and the checked values that the engine runs on.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use ebbdb_io::{FileSystem, Mount, OsFs};
+use tokio::runtime::Handle;
+
+use crate::encoding::key::{Comparator, Order};
+use crate::error::{Error, Result};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// What an acknowledged write survives. After any crash, the state is a prefix of the commit order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Durability {
+    /// A close. The write is answered first and handed to the operating system right behind.
+    Buffered,
+    /// The death of the process too, as by `kill -9`.
+    #[default]
+    Process,
+    /// Power loss too. Writes that wait together share one sync.
+    Sync,
+}
+
+/// How table blocks are stored. A database can hold a mix.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compression {
+    /// As they are.
+    None,
+    /// With LZ4, wherever that saves an eighth or more.
+    #[default]
+    Lz4,
+}
+
+/// Settings for one write. A [`Durability`] converts into it.
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    pub(crate) durability: Option<Durability>,
+}
+
+impl WriteOptions {
+    /// Overrides [`Options::durability`].
+    #[must_use]
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.durability = Some(durability);
+        self
+    }
+}
+
+impl From<Durability> for WriteOptions {
+    fn from(durability: Durability) -> Self {
+        Self::default().durability(durability)
+    }
+}
+
+/// Settings for [`Db::open_with`](crate::Db::open_with), which refuses a value that cannot work
+/// with [`Error::InvalidOption`]. All but the comparator may change from one open to the next.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) file_system: Arc<dyn Mount>,
+    runtime: Option<Handle>,
+    create_if_missing: bool,
+    error_if_exists: bool,
+    order: Order,
+    durability: Durability,
+    inline_io: bool,
+    memory_budget: usize,
+    write_buffer_size: Option<usize>,
+    block_size: usize,
+    compression: Compression,
+    bloom_bits_per_key: u32,
+    max_open_files: usize,
+    table_size: Option<usize>,
+    level0_compaction_trigger: Option<usize>,
+    level0_slowdown_trigger: Option<usize>,
+    level0_stop_trigger: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            file_system: Arc::new(OsFs),
+            runtime: None,
+            create_if_missing: true,
+            error_if_exists: false,
+            order: Order::default(),
+            durability: Durability::default(),
+            inline_io: true,
+            memory_budget: 256 * MIB,
+            write_buffer_size: None,
+            block_size: 4 * KIB,
+            compression: Compression::default(),
+            bloom_bits_per_key: 10,
+            max_open_files: 1000,
+            table_size: None,
+            level0_compaction_trigger: None,
+            level0_slowdown_trigger: None,
+            level0_stop_trigger: None,
+        }
+    }
+}
+
+impl Options {
+    /// Where the files live. Default: [`OsFs`].
+    pub fn file_system(self, file_system: impl FileSystem) -> Self {
+        Self { file_system: Arc::new(file_system), ..self }
+    }
+
+    /// The runtime for the engine's tasks. Default: the one that opens the database.
+    ///
+    /// It must be driven for writes and closing to make progress. Handles work from any runtime.
+    pub fn runtime(self, runtime: Handle) -> Self {
+        Self { runtime: Some(runtime), ..self }
+    }
+
+    /// Whether to create the database, and its directory, if there is none. Default: `true`.
+    pub fn create_if_missing(self, create_if_missing: bool) -> Self {
+        Self { create_if_missing, ..self }
+    }
+
+    /// Whether to refuse a database that already exists. Default: `false`.
+    pub fn error_if_exists(self, error_if_exists: bool) -> Self {
+        Self { error_if_exists, ..self }
+    }
+
+    /// A custom order of keys. Default: bytewise, which is faster and allows `prefix` scans.
+    pub fn comparator(self, comparator: impl Comparator) -> Self {
+        Self { order: Order(Some(Arc::new(comparator))), ..self }
+    }
+
+    /// What writes survive unless they say otherwise. Default: [`Durability::Process`].
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// Whether small log appends, and reads that the page cache can answer, run on the runtime's
+    /// workers. Default: `true`. With `false` all I/O goes to the blocking pool, which is slower
+    /// but suits file systems where any call can hang.
+    pub fn inline_io(self, inline_io: bool) -> Self {
+        Self { inline_io, ..self }
+    }
+
+    /// The ceiling in bytes for memtables, cache, indexes, filters and queued writes together.
+    /// Default: 256 MiB. At least 1 MiB.
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: bytes, ..self }
+    }
+
+    /// The size in bytes at which a memtable is flushed; there are two at most. Default: a quarter
+    /// of the budget, up to 256 MiB. From 1 KiB to a third of the budget.
+    pub fn write_buffer_size(self, bytes: usize) -> Self {
+        Self { write_buffer_size: Some(bytes), ..self }
+    }
+
+    /// The size in bytes of a table block before compression. Default: 4 KiB. From 64 to 16 MiB.
+    pub fn block_size(self, bytes: usize) -> Self {
+        Self { block_size: bytes, ..self }
+    }
+
+    /// How new blocks are stored. Default: [`Compression::Lz4`].
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression, ..self }
+    }
+
+    /// The size of the Bloom filters. Default: 10, for about 1% false hits. Up to 64; 0 for none.
+    pub fn bloom_bits_per_key(self, bits: u32) -> Self {
+        Self { bloom_bits_per_key: bits, ..self }
+    }
+
+    /// The most files to keep open. Default: 1,000. At least 16. The database also stays under
+    /// half of the process's limit.
+    pub fn max_open_files(self, files: usize) -> Self {
+        Self { max_open_files: files, ..self }
+    }
+
+    /// The size in bytes at which compaction starts a new table. Default: half of the write buffer,
+    /// and at least 64 KiB. From 1 KiB to 1 GiB.
+    pub fn table_size(self, bytes: usize) -> Self {
+        Self { table_size: Some(bytes), ..self }
+    }
+
+    /// The number of level-0 tables that starts a compaction. Default: 4. From 1 to 100,000.
+    ///
+    /// The three triggers must not descend. Those left unset move to fit the others.
+    pub fn level0_compaction_trigger(self, tables: usize) -> Self {
+        Self { level0_compaction_trigger: Some(tables), ..self }
+    }
+
+    /// The number of level-0 tables from which writes keep pace with compaction. Default: 8.
+    pub fn level0_slowdown_trigger(self, tables: usize) -> Self {
+        Self { level0_slowdown_trigger: Some(tables), ..self }
+    }
+
+    /// The number of level-0 tables at which writes wait. Default: 16.
+    pub fn level0_stop_trigger(self, tables: usize) -> Self {
+        Self { level0_stop_trigger: Some(tables), ..self }
+    }
+
+    pub(crate) fn runtime_or_current(&self) -> Result<Handle> {
+        self.runtime.clone().or_else(|| Handle::try_current().ok()).ok_or(Error::NoRuntime)
+    }
+
+    pub(crate) fn check(&self) -> Result<Config> {
+        let budget = within("memory_budget", self.memory_budget, MIB..=usize::MAX)?;
+        let write_buffer = self.write_buffer_size.unwrap_or((budget / 4).min(256 * MIB));
+        let write_buffer = within("write_buffer_size", write_buffer, KIB..=budget / 3)?;
+        let table_size = self.table_size.unwrap_or((write_buffer / 2).clamp(64 * KIB, 1024 * MIB));
+        let queue_bytes = (budget / 64).min(4 * MIB);
+        // For the buffers of flush and compaction, and for what the allocator keeps.
+        let working_bytes = budget / 32;
+        if let Some(comparator) = &self.order.0 {
+            check_name("comparator", comparator.name())?;
+            if comparator.name() == Order::BYTEWISE_NAME {
+                return Err(invalid("comparator", "its name is that of the built-in order"));
+            }
+        }
+        if self.error_if_exists && !self.create_if_missing {
+            return Err(invalid(
+                "error_if_exists",
+                "no open can succeed with create_if_missing off",
+            ));
+        }
+        Ok(Config {
+            create_if_missing: self.create_if_missing,
+            error_if_exists: self.error_if_exists,
+            order: self.order.clone(),
+            durability: self.durability,
+            inline_io: self.inline_io,
+            write_buffer_bytes: write_buffer,
+            queue_bytes,
+            cache_bytes: budget - 2 * write_buffer - queue_bytes - working_bytes,
+            block_bytes: within("block_size", self.block_size, 64..=16 * MIB)?,
+            compression: self.compression,
+            bloom_bits_per_key: within(
+                "bloom_bits_per_key",
+                self.bloom_bits_per_key as usize,
+                0..=64,
+            )?,
+            open_files_max: within("max_open_files", self.max_open_files, 16..=usize::MAX)?,
+            table_bytes: within("table_size", table_size, KIB..=1024 * MIB)? as u64,
+            level0: self.level0_triggers()?,
+        })
+    }
+
+    fn level0_triggers(&self) -> Result<Level0Triggers> {
+        let mut least = 1;
+        for (name, tables) in [
+            ("level0_compaction_trigger", self.level0_compaction_trigger),
+            ("level0_slowdown_trigger", self.level0_slowdown_trigger),
+            ("level0_stop_trigger", self.level0_stop_trigger),
+        ] {
+            let Some(tables) = tables else { continue };
+            if within(name, tables, 1..=100_000)? < least {
+                let rule =
+                    "level0_compaction_trigger <= level0_slowdown_trigger <= level0_stop_trigger";
+                return Err(invalid(
+                    name,
+                    format!("{tables} is below {least}, but {rule} must hold"),
+                ));
+            }
+            least = tables;
+        }
+        let stop = self.level0_stop_trigger;
+        let most = self.level0_slowdown_trigger.or(stop).unwrap_or(usize::MAX);
+        let compaction = self.level0_compaction_trigger.unwrap_or(most.min(4));
+        let slowdown = self.level0_slowdown_trigger.unwrap_or((2 * compaction).max(8).min(most));
+        Ok(Level0Triggers { compaction, slowdown, stop: stop.unwrap_or((2 * slowdown).max(16)) })
+    }
+}
+
+fn invalid(name: &'static str, reason: impl Into<String>) -> Error {
+    Error::InvalidOption { name, reason: reason.into() }
+}
+
+fn within(name: &'static str, value: usize, range: RangeInclusive<usize>) -> Result<usize> {
+    let (least, most) = range.into_inner();
+    match value {
+        _ if value < least => {
+            Err(invalid(name, format!("{value} is below the minimum of {least}")))
+        }
+        _ if value > most => Err(invalid(name, format!("{value} is above the maximum of {most}"))),
+        _ => Ok(value),
+    }
+}
+
+fn check_name(option: &'static str, name: &str) -> Result<()> {
+    match name.len() {
+        1..=255 => Ok(()),
+        len => Err(invalid(option, format!("its name has {len} bytes, but must have 1 to 255"))),
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Level0Triggers {
+    pub compaction: usize,
+    pub slowdown: usize,
+    pub stop: usize,
+}
+
+/// Checked options, with everything derived.
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub create_if_missing: bool,
+    pub error_if_exists: bool,
+    pub order: Order,
+    pub durability: Durability,
+    pub inline_io: bool,
+    pub write_buffer_bytes: usize,
+    pub queue_bytes: usize,
+    pub cache_bytes: usize,
+    pub block_bytes: usize,
+    pub compression: Compression,
+    pub bloom_bits_per_key: usize,
+    pub open_files_max: usize,
+    pub table_bytes: u64,
+    pub level0: Level0Triggers,
+}

@@ -1,0 +1,6 @@
+//! Reading the tree. All of it is synchronous: a read that needs the disk stops and says so.
+
+pub(crate) mod merge;
+pub(crate) mod scan;
+pub(crate) mod snapshots;
+pub(crate) mod view;

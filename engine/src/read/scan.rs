@@ -1,0 +1,337 @@
+//! The pairs that a user sees in a span at one moment, in either direction.
+//!
+//! A move is begun, run and then committed. Running can stop at any point (for the disk, or to let
+//! other tasks run) and go on from there, on any thread. Until a move is committed the position
+//! is the old one, so a move that is abandoned has not happened.
+
+use std::sync::Arc;
+
+use super::merge::{Direction, Merge};
+use super::view::View;
+use crate::encoding::codec::replace;
+use crate::encoding::entry::{Kind, Probe, SeqNo};
+use crate::encoding::key::{Cut, Span, compare_bytes};
+use crate::error::Error;
+use crate::store::{Access, Step, Stop};
+use crate::table::Caching;
+
+/// After this many versions of one key, a seek is cheaper than stepping on.
+const STEPS_BEFORE_SEEK: u32 = 12;
+/// How many entries one call of `run` passes at most.
+const STEPS_PER_RUN: u32 = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Move {
+    /// To the first pair in this direction.
+    Edge(Direction),
+    /// To the next pair in this direction.
+    Step(Direction),
+    /// To the first pair from [`Scan::target`] on.
+    Seek,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Position {
+    Fresh,
+    /// At the key in `at`.
+    At,
+    /// Past the last pair in this direction.
+    Beyond(Direction),
+}
+
+/// Where a seek starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Origin {
+    Edge,
+    Position,
+    Target,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Seek(Origin),
+    /// Forward: the merge is at the first version of a key, or at one that is too new.
+    Find,
+    /// Forward: the merge is at a version of the key in `at`, or in `key`, that must be passed.
+    PassPosition,
+    PassKey,
+    /// Backward: the merge is at the oldest version of a key.
+    Enter,
+    /// Backward: reading the versions of `key`, oldest first. The last one decides.
+    Gather {
+        live: bool,
+    },
+    /// Backward: `key` has too many versions to read, so look it up and seek past it.
+    Leap,
+    Landed {
+        found: bool,
+    },
+}
+
+pub(crate) struct Scan {
+    view: Arc<View>,
+    seq: SeqNo,
+    span: Span,
+    merge: Merge,
+    position: Position,
+    at: Vec<u8>,
+    /// The move that was begun and not committed.
+    pending: Option<Move>,
+    phase: Phase,
+    direction: Direction,
+    target: Vec<u8>,
+    key: Vec<u8>,
+    /// Holds the value if the merge has moved past it.
+    value: Vec<u8>,
+    value_is_copied: bool,
+    repeats: u32,
+    failure: Option<Box<Error>>,
+    /// Entries passed that were not returned.
+    pub skipped: u64,
+}
+
+impl Scan {
+    pub fn new(view: Arc<View>, seq: SeqNo, span: Span) -> Self {
+        let runs =
+            view.levels.runs.iter().filter(|run| !run.overlapping(&span, &view.order).is_empty());
+        Self {
+            merge: Merge::new(&view.order, view.memtables(), runs, Caching::Fill),
+            view,
+            seq,
+            span,
+            position: Position::Fresh,
+            at: Vec::new(),
+            pending: None,
+            phase: Phase::Landed { found: false },
+            direction: Direction::Forward,
+            target: Vec::new(),
+            key: Vec::new(),
+            value: Vec::new(),
+            value_is_copied: false,
+            repeats: 0,
+            failure: None,
+            skipped: 0,
+        }
+    }
+
+    pub fn set_caching(&mut self, caching: Caching) {
+        self.merge.set_caching(caching);
+    }
+
+    /// Sets where [`Move::Seek`] goes.
+    pub fn target(&mut self, prefix: &[u8], user_key: &[u8]) {
+        if self.target.strip_prefix(prefix) != Some(user_key) {
+            replace(&mut self.target, prefix);
+            self.target.extend_from_slice(user_key);
+            self.restart(Move::Seek);
+        }
+    }
+
+    /// Narrows the span to what a scan in `direction` has yet to return, and starts afresh.
+    pub fn keep_rest(&mut self, direction: Direction) {
+        match (self.position, direction) {
+            (Position::Fresh, _) => {}
+            (Position::At, Direction::Forward) => self.span.start = Cut::after(&*self.at),
+            (Position::At, Direction::Backward) => self.span.end = Cut::before(&*self.at),
+            (Position::Beyond(_), _) => self.span.start = self.span.end.clone(),
+        }
+        (self.position, self.pending) = (Position::Fresh, None);
+    }
+
+    /// Begins a move, unless it is the one under way.
+    #[inline]
+    pub fn begin(&mut self, wanted: Move) {
+        match (self.pending, self.position, wanted) {
+            (None, Position::At, Move::Step(direction)) if direction == self.direction => {
+                self.phase = if direction == Direction::Forward {
+                    Phase::PassPosition
+                } else {
+                    Phase::Enter
+                };
+                (self.pending, self.repeats) = (Some(wanted), 0);
+            }
+            (Some(pending), ..) if pending == wanted => {}
+            _ => self.restart(wanted),
+        }
+    }
+
+    /// Begins a move without relying on where the merge is.
+    fn restart(&mut self, wanted: Move) {
+        (self.pending, self.repeats, self.failure) = (Some(wanted), 0, None);
+        (self.direction, self.phase) = match (wanted, self.position) {
+            (Move::Seek, _) => (Direction::Forward, Phase::Seek(Origin::Target)),
+            (Move::Step(direction), Position::At) => (direction, Phase::Seek(Origin::Position)),
+            (Move::Step(direction), Position::Beyond(end)) if end == direction => {
+                (direction, Phase::Landed { found: false })
+            }
+            (Move::Step(direction) | Move::Edge(direction), _) => {
+                (direction, Phase::Seek(Origin::Edge))
+            }
+        };
+    }
+
+    /// Works on the move. `false` means that there is more to do.
+    #[inline]
+    pub fn run(&mut self, access: Access) -> Step<bool> {
+        if let Some(error) = self.failure.take() {
+            return Err(Stop::Failed(error));
+        }
+        for _ in 0..STEPS_PER_RUN {
+            self.phase = match self.phase {
+                Phase::PassPosition | Phase::PassKey => self.pass(access)?,
+                Phase::Find => self.find(access)?,
+                Phase::Enter => self.enter(access)?,
+                Phase::Gather { live } => self.gather(live, access)?,
+                Phase::Leap => self.leap(access)?,
+                Phase::Seek(origin) => self.seek(origin, access)?,
+                Phase::Landed { .. } => return Ok(true),
+            };
+        }
+        Ok(false)
+    }
+
+    /// Keeps a failure for the next `run` of the same move.
+    pub fn defer_failure(&mut self, error: Box<Error>) {
+        self.failure = Some(error);
+    }
+
+    /// Makes the move that has landed the position. Returns whether that is at a pair.
+    #[inline]
+    pub fn commit(&mut self) -> bool {
+        self.pending = None;
+        let found = self.phase == Phase::Landed { found: true };
+        self.position = if found { Position::At } else { Position::Beyond(self.direction) };
+        std::mem::swap(&mut self.at, &mut self.key);
+        found
+    }
+
+    /// The tree key and the value at the position, unless a move is under way.
+    #[inline]
+    pub fn pair(&self) -> Option<(&[u8], &[u8])> {
+        if self.pending.is_some() || self.position != Position::At {
+            return None;
+        }
+        Some((&self.at, if self.value_is_copied { &self.value } else { self.merge.entry()?.value }))
+    }
+
+    fn seek(&mut self, origin: Origin, access: Access) -> Step<Phase> {
+        let probe = match (origin, self.direction) {
+            (Origin::Target, _) if !self.view.order.is_before(&self.target, &self.span.start) => {
+                Probe::before(&self.target)
+            }
+            (Origin::Position, Direction::Forward) => Probe::after(&self.at),
+            (Origin::Position, Direction::Backward) => Probe::before(&self.at),
+            (_, Direction::Forward) => self.span.start.probe(),
+            (_, Direction::Backward) => self.span.end.probe(),
+        };
+        self.merge.seek(probe, self.direction, access)?;
+        Ok(if self.direction == Direction::Forward { Phase::Find } else { Phase::Enter })
+    }
+
+    #[inline]
+    fn find(&mut self, access: Access) -> Step<Phase> {
+        let Some((key, tag)) =
+            self.merge.key().filter(|(key, _)| self.view.order.is_before(key, &self.span.end))
+        else {
+            return Ok(Phase::Landed { found: false });
+        };
+        let repeated = self.repeats > 0 && self.key == key;
+        replace(&mut self.key, key);
+        if tag.seq() > self.seq {
+            self.repeats = if repeated { self.repeats + 1 } else { 1 };
+            if self.repeats > STEPS_BEFORE_SEEK {
+                self.merge.skip_to(Probe { key: &self.key, seq: self.seq }, access)?;
+            } else {
+                self.merge.step(access)?;
+            }
+            self.skipped += 1;
+            return Ok(Phase::Find);
+        }
+        self.repeats = 0;
+        if tag.seq() < self.merge.range_deleted(key, self.seq) {
+            // The other sources' versions of this key are older still, and go the same way.
+            return Ok(if self.skip_deleted_extent(access)? {
+                Phase::Find
+            } else {
+                Phase::PassKey
+            });
+        }
+        self.value_is_copied = false;
+        Ok(match tag.kind() {
+            Kind::Put => Phase::Landed { found: true },
+            Kind::Delete => Phase::PassKey,
+        })
+    }
+
+    #[inline]
+    fn pass(&mut self, access: Access) -> Step<Phase> {
+        let returned = self.phase == Phase::PassPosition;
+        let passed = if returned { &self.at } else { &self.key };
+        if self.repeats < STEPS_BEFORE_SEEK {
+            self.merge.step(access)?;
+        } else {
+            self.merge.skip_to(Probe::after(passed), access)?;
+        }
+        self.skipped += u64::from(!returned || self.repeats > 0);
+        if self.merge.key().is_some_and(|(key, _)| compare_bytes(key, passed).is_eq()) {
+            self.repeats += 1;
+            return Ok(self.phase);
+        }
+        self.repeats = 0;
+        Ok(Phase::Find)
+    }
+
+    /// Jumps the leading source over a range that a newer source has deleted, if it is in one.
+    fn skip_deleted_extent(&mut self, access: Access) -> Step<bool> {
+        let Some(extent) = self.merge.deleted_extent(self.seq) else { return Ok(false) };
+        let far_side = if self.direction == Direction::Forward { extent.end } else { extent.start };
+        self.merge.skip_to(far_side.probe(), access)?;
+        self.skipped += 1;
+        Ok(true)
+    }
+
+    #[inline]
+    fn enter(&mut self, access: Access) -> Step<Phase> {
+        let Some((key, _)) =
+            self.merge.key().filter(|(key, _)| !self.view.order.is_before(key, &self.span.start))
+        else {
+            return Ok(Phase::Landed { found: false });
+        };
+        replace(&mut self.key, key);
+        (self.repeats, self.value_is_copied) = (0, true);
+        Ok(if self.skip_deleted_extent(access)? {
+            Phase::Enter
+        } else {
+            Phase::Gather { live: false }
+        })
+    }
+
+    #[inline]
+    fn gather(&mut self, mut live: bool, access: Access) -> Step<Phase> {
+        let entry = self.merge.entry().filter(|entry| compare_bytes(entry.key, &self.key).is_eq());
+        let Some(entry) = entry else {
+            self.skipped += u64::from(self.repeats) - u64::from(live);
+            return Ok(if live { Phase::Landed { found: true } } else { Phase::Enter });
+        };
+        if self.repeats >= STEPS_BEFORE_SEEK {
+            return Ok(Phase::Leap);
+        }
+        if entry.tag.seq() <= self.seq {
+            live = entry.tag.kind() == Kind::Put
+                && entry.tag.seq() > self.merge.range_deleted(entry.key, self.seq);
+            replace(&mut self.value, entry.value);
+        }
+        self.merge.step(access)?;
+        self.repeats += 1;
+        Ok(Phase::Gather { live })
+    }
+
+    fn leap(&mut self, access: Access) -> Step<Phase> {
+        let value = self.view.get(&self.key, self.seq, access, <[u8]>::to_vec)?;
+        self.merge.seek(Probe::before(&self.key), Direction::Backward, access)?;
+        self.skipped += u64::from(self.repeats);
+        let Some(value) = value else { return Ok(Phase::Enter) };
+        self.value = value;
+        Ok(Phase::Landed { found: true })
+    }
+}

@@ -1,0 +1,92 @@
+//! The right to touch a directory.
+//!
+//! Every job that uses the directory holds the lease, and nothing else that a user can keep does.
+//! So however the engine ends, the files are closed and the lock is released exactly when the last
+//! file operation is over.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use ebbdb_io::{FileLock, LockMode};
+use parking_lot::Mutex;
+
+use super::lifecycle::Lifecycle;
+use crate::error::{Error, IoContext, Result};
+use crate::store::Store;
+use crate::store::directory::{Directory, LOCK};
+
+/// A file system's identity and a canonical path.
+type Place = (u64, PathBuf);
+
+/// Who has which directory in this process, so that an open can wait for one that is closing.
+static CLAIMS: Mutex<BTreeMap<Place, Arc<Lifecycle>>> = Mutex::new(BTreeMap::new());
+
+#[derive(Debug)]
+pub(crate) struct Lease {
+    pub lifecycle: Arc<Lifecycle>,
+    claim: OnceLock<Place>,
+    lock: OnceLock<Box<dyn FileLock>>,
+    store: OnceLock<Arc<Store>>,
+}
+
+impl Lease {
+    pub fn new(lifecycle: &Arc<Lifecycle>) -> Arc<Self> {
+        let lifecycle = Arc::clone(lifecycle);
+        Arc::new(Self {
+            lifecycle,
+            claim: OnceLock::new(),
+            lock: OnceLock::new(),
+            store: OnceLock::new(),
+        })
+    }
+
+    /// Claims the directory within this process.
+    pub async fn claim(&self, directory: &Directory) -> Result<()> {
+        let place = (directory.volume.identity(), directory.path.clone());
+        loop {
+            let holder = match CLAIMS.lock().entry(place.clone()) {
+                Entry::Occupied(holder) => Arc::clone(holder.get()),
+                Entry::Vacant(free) => {
+                    free.insert(Arc::clone(&self.lifecycle));
+                    self.claim.get_or_init(|| place);
+                    return Ok(());
+                }
+            };
+            if !holder.is_ending() {
+                return Err(Error::Locked { path: place.1 });
+            }
+            // How the holder ended is for its own handles to hear.
+            let _ = holder.ended().await;
+        }
+    }
+
+    /// Locks the directory against other processes.
+    pub fn lock(&self, directory: &Directory) -> Result<()> {
+        let path = directory.path_of(LOCK);
+        let lock = directory.volume.try_lock(&path, LockMode::Exclusive).during("lock", &path)?;
+        let lock = lock.ok_or_else(|| Error::Locked { path: directory.path.clone() })?;
+        self.lock.get_or_init(|| lock);
+        Ok(())
+    }
+
+    /// Closes this store's files when the lease ends.
+    pub fn cover(&self, store: &Arc<Store>) {
+        self.store.get_or_init(|| Arc::clone(store));
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(store) = self.store.take() {
+            store.open_files.close_all();
+            store.cache.clear();
+        }
+        self.lock.take();
+        if let Some(place) = self.claim.take() {
+            CLAIMS.lock().remove(&place);
+        }
+        self.lifecycle.note_released();
+    }
+}

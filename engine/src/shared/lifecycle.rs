@@ -1,0 +1,151 @@
+//! Whether a database is open, suspended, closing or over, and why.
+//!
+//! Handles only ask for changes. The supervisor carries them out.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Error, Result};
+
+/// Waits until `ready` gives something, looking again whenever `signal` notifies its waiters.
+pub(crate) async fn wait_until<T>(signal: &Notify, mut ready: impl FnMut() -> Option<T>) -> T {
+    loop {
+        let notified = signal.notified();
+        if let Some(value) = ready() {
+            return value;
+        }
+        notified.await;
+    }
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// The first failed write or sync. Writes are refused until `resume` clears it.
+    failure: Option<Error>,
+    close_requested: bool,
+    /// The shortest grace period that the supervisor has not yet seen.
+    grace: Option<Duration>,
+    /// Why the engine ended without being closed.
+    stop: Option<Error>,
+    /// The supervisor's last word.
+    outcome: Option<Result<()>>,
+    released: bool,
+}
+
+impl State {
+    fn refusal(&self) -> Option<Error> {
+        if self.close_requested { Some(Error::Closed) } else { self.stop.clone() }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Lifecycle {
+    state: Mutex<State>,
+    // Copies of the state for the paths that every call takes.
+    refuses_calls: AtomicBool,
+    refuses_writes: AtomicBool,
+    changed: Notify,
+    /// Cancelled when no new work may start.
+    pub closing: CancellationToken,
+    /// Cancelled when running work must stop at its next safe point.
+    pub abort: CancellationToken,
+    /// Whether the caller of `open` ever got the database.
+    pub adopted: AtomicBool,
+}
+
+impl Lifecycle {
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let ending = state.refusal().is_some();
+        self.refuses_calls.store(ending, SeqCst);
+        self.refuses_writes.store(ending || state.failure.is_some(), SeqCst);
+        drop(state);
+        if ending {
+            self.closing.cancel();
+        }
+        self.changed.notify_waiters();
+    }
+
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        self.refuses_calls.load(SeqCst)
+    }
+
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        if self.is_ending() { self.state.lock().refusal().map_or(Ok(()), Err) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        if self.refuses_writes.load(SeqCst) {
+            self.check_open()?;
+        }
+        self.failure().map_or(Ok(()), |cause| Err(cause.into_suspension()))
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<Error> {
+        self.refuses_writes.load(SeqCst).then(|| self.state.lock().failure.clone()).flatten()
+    }
+
+    pub fn suspend(&self, cause: Error) {
+        self.update(|state| _ = state.failure.get_or_insert(cause));
+    }
+
+    pub fn resume(&self) {
+        self.update(|state| state.failure = None);
+    }
+
+    pub fn request_close(&self, grace: Option<Duration>) {
+        self.update(|state| {
+            state.close_requested = true;
+            state.grace = state.grace.into_iter().chain(grace).min();
+        });
+        if grace == Some(Duration::ZERO) {
+            self.abort.cancel();
+        }
+    }
+
+    pub async fn next_grace(&self) -> Duration {
+        wait_until(&self.changed, || self.state.lock().grace.take()).await
+    }
+
+    /// Ends the engine as a crash would.
+    pub fn stop(&self, cause: Error) {
+        self.update(|state| _ = state.stop.get_or_insert(cause));
+        self.abort.cancel();
+    }
+
+    /// Why the leader takes no more requests.
+    pub async fn refusal(&self) -> Error {
+        wait_until(&self.changed, || self.state.lock().refusal()).await
+    }
+
+    /// Why the leader dropped a request without answering it.
+    pub async fn stop_cause(&self) -> Error {
+        wait_until(&self.changed, || self.state.lock().stop.clone()).await
+    }
+
+    pub fn conclude(&self, outcome: Result<()>) {
+        self.update(|state| _ = state.outcome.get_or_insert(outcome));
+    }
+
+    pub fn note_released(&self) {
+        self.update(|state| state.released = true);
+    }
+
+    /// Waits until the supervisor is done and the directory is free.
+    pub async fn ended(&self) -> Result<()> {
+        wait_until(&self.changed, || {
+            let state = self.state.lock();
+            state.outcome.clone().filter(|_| state.released)
+        })
+        .await
+    }
+}

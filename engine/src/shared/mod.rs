@@ -1,0 +1,229 @@
+//! What handles and tasks both see.
+//!
+//! A handle can keep all of this alive for ever, so none of it holds a file, the lock or a task.
+//! Those belong to the [`Context`](context::Context), which only tasks have.
+
+pub(crate) mod context;
+pub(crate) mod lease;
+pub(crate) mod lifecycle;
+pub(crate) mod pace;
+pub(crate) mod queue;
+pub(crate) mod spin;
+
+use std::collections::VecDeque;
+use std::sync::atomic::{
+    AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Release, Ordering::SeqCst,
+};
+use std::sync::{Arc, Weak};
+
+use arc_swap::{ArcSwap, Guard};
+use ebbdb_io::{Job, JobError, Runner, Work};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use self::lease::Lease;
+use self::lifecycle::{Lifecycle, wait_until};
+use self::pace::Pace;
+use self::queue::{Inbox, Queue, Reply, Request};
+use self::spin::Spin;
+use crate::encoding::entry::SeqNo;
+use crate::encoding::key::Span;
+use crate::error::{Error, Result};
+use crate::levels::Levels;
+use crate::memtable::{ChunkPool, Memtable};
+use crate::options::Config;
+use crate::read::snapshots::Snapshots;
+use crate::read::view::View;
+use crate::stats::Padded;
+use crate::store::{Access, Step, Store};
+
+/// A call of `compact_range`.
+#[derive(Debug)]
+pub(crate) struct CompactionRequest {
+    pub span: Span,
+    pub reply: Reply<()>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub store: Arc<Store>,
+    pub lifecycle: Arc<Lifecycle>,
+    pub runner: Runner,
+    lease: Weak<Lease>,
+
+    view: ArcSwap<View>,
+    view_changes: Mutex<()>,
+    /// The last write that readers may see.
+    visible: Padded<AtomicU64>,
+    pub snapshots: Snapshots,
+    pub chunks: Arc<ChunkPool>,
+
+    pub queue: Padded<Queue>,
+    /// `None` where spinning cannot help: with one worker, or a simulated disk.
+    pub spin: Option<Padded<Spin>>,
+    pub pace: Pace,
+
+    /// The last write that a caller of `flush` waits for.
+    flush_wanted: AtomicU64,
+    flush_done: AtomicU64,
+    pub flush_due: Notify,
+    flushed: Notify,
+    pub compaction_due: Notify,
+    pub compacting: AtomicBool,
+    pub compaction_requests: Mutex<VecDeque<CompactionRequest>>,
+}
+
+impl Shared {
+    pub fn new(
+        store: Arc<Store>,
+        lease: &Arc<Lease>,
+        runner: Runner,
+        levels: Levels,
+        can_spin: bool,
+    ) -> (Arc<Self>, Inbox) {
+        let (queue, inbox) = Queue::new(store.config.queue_bytes);
+        let chunks = ChunkPool::new(2 * store.config.write_buffer_bytes);
+        let shared = Self {
+            lifecycle: Arc::clone(&lease.lifecycle),
+            runner,
+            lease: Arc::downgrade(lease),
+            visible: Padded(AtomicU64::new(levels.last_seq.0)),
+            flush_done: AtomicU64::new(levels.last_seq.0),
+            view: ArcSwap::from_pointee(view_of(levels, &store.config, &chunks)),
+            view_changes: Mutex::new(()),
+            snapshots: Snapshots::default(),
+            chunks,
+            queue: Padded(queue),
+            spin: can_spin.then(Padded::default),
+            pace: Pace::new(),
+            flush_wanted: AtomicU64::new(0),
+            flush_due: Notify::new(),
+            flushed: Notify::new(),
+            compaction_due: Notify::new(),
+            compacting: AtomicBool::new(false),
+            compaction_requests: Mutex::default(),
+            store,
+        };
+        (Arc::new(shared), inbox)
+    }
+
+    #[inline]
+    pub fn config(&self) -> &Config {
+        &self.store.config
+    }
+
+    #[inline]
+    pub fn view(&self) -> Guard<Arc<View>> {
+        self.view.load()
+    }
+
+    pub fn change_view(&self, change: impl FnOnce(&mut View)) {
+        let changing = self.view_changes.lock();
+        let mut view = View::clone(&self.view());
+        change(&mut view);
+        let old = self.view.swap(Arc::new(view));
+        drop(changing);
+        drop(old);
+    }
+
+    #[inline]
+    pub fn visible(&self) -> SeqNo {
+        SeqNo(self.visible.0.load(Acquire))
+    }
+
+    #[inline]
+    pub fn publish(&self, seq: SeqNo) {
+        self.visible.0.store(seq.0, Release);
+    }
+
+    /// A view, and the moment at which to read it: a snapshot's, or else now.
+    ///
+    /// The view is loaded first. The other way round, compaction could drop the version that the
+    /// moment needs. This way the view may lack a newer memtable, but then it ends at a moment
+    /// that passed during the call. And it is loaded before the check, since closing empties it.
+    #[inline]
+    pub fn read_point(&self, snapshot: Option<SeqNo>) -> Result<(Guard<Arc<View>>, SeqNo)> {
+        let view = self.view();
+        let seq = snapshot.unwrap_or_else(|| self.visible());
+        self.lifecycle.check_open().map(|()| (view, seq))
+    }
+
+    /// Runs a read where it may block. It does not start once the database is closing.
+    pub fn read_job<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> Job<T> {
+        let (lease, lifecycle) = (self.lease.clone(), Arc::clone(&self.lifecycle));
+        let enter = move || if lifecycle.is_ending() { None } else { lease.upgrade() };
+        self.runner.run(Work::Read, enter, |_| read())
+    }
+
+    /// A read that fails while the database closes may have lost its file to the close.
+    pub fn read_error(&self, error: Error) -> Error {
+        self.lifecycle.check_open().err().unwrap_or(error)
+    }
+
+    pub fn job_error(&self, error: JobError) -> Error {
+        self.read_error(Error::from_job(error))
+    }
+
+    pub async fn read_from_disk<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(Access) -> Step<T> + Send + 'static,
+    ) -> Result<T> {
+        let read =
+            self.read_job(|| read(Access::Disk)).await.map_err(|error| self.job_error(error))?;
+        read.map_err(|stop| self.read_error(stop.into()))
+    }
+
+    /// Makes the leader look at the shared state, whether it is idle or stalled.
+    pub fn wake_leader(&self) {
+        self.queue.0.send(Request::Nudge);
+        self.pace.changed.notify_one();
+    }
+
+    /// Waits until every write so far is in a table.
+    pub async fn flush(&self) -> Result<()> {
+        self.lifecycle.check_writable()?;
+        let target = self.visible().0;
+        if self.flush_wanted.fetch_max(target, SeqCst) < target {
+            self.wake_leader();
+        }
+        wait_until(&self.flushed, || match self.flush_done.load(SeqCst) {
+            done if done >= target => Some(Ok(())),
+            _ => self.lifecycle.check_writable().err().map(Err),
+        })
+        .await
+    }
+
+    pub fn note_flushed(&self, last_seq: SeqNo) {
+        self.flush_done.store(last_seq.0, SeqCst);
+        self.flushed.notify_waiters();
+    }
+
+    pub fn wants_flush_after(&self, seq: SeqNo) -> bool {
+        self.flush_wanted.load(SeqCst) > seq.0
+    }
+
+    /// Makes everything that waits look at the lifecycle again.
+    pub fn wake_all(&self) {
+        self.wake_leader();
+        self.queue.0.wake_waiters();
+        self.flush_due.notify_one();
+        self.flushed.notify_waiters();
+        self.compaction_due.notify_one();
+    }
+
+    /// Frees the memory of a database that has ended, whatever handles still live.
+    pub fn clear(&self) {
+        self.compaction_requests.lock().clear();
+        self.change_view(|view| *view = view_of(Levels::default(), self.config(), &self.chunks));
+        self.chunks.clear();
+    }
+}
+
+fn view_of(levels: Levels, config: &Config, chunks: &Arc<ChunkPool>) -> View {
+    View {
+        order: config.order.clone(),
+        active: Memtable::new(config, chunks),
+        sealed: None,
+        levels: Arc::new(levels),
+    }
+}

@@ -1,0 +1,166 @@
+//! The way to the write leader: admission by bytes, then a channel.
+//!
+//! A writer is admitted and sends in one synchronous step, and a waiting writer holds nothing. So a
+//! future that is dropped, or kept and not polled, cannot hold up others or a close. That rules
+//! out Tokio's semaphore and bounded channel, which set room aside for a waiter.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use super::lifecycle::{Lifecycle, wait_until};
+use crate::encoding::entry::SeqNo;
+use crate::error::Result;
+use crate::options::Durability;
+
+/// What a queued write takes beside its operations: the request and the reply channel.
+const WRITE_OVERHEAD_BYTES: u64 = 256;
+/// The load is one word: bytes in these low bits, and the number of writes above.
+const BYTE_BITS: u32 = 40;
+
+pub(crate) type Reply<T> = oneshot::Sender<Result<T>>;
+
+#[derive(Debug)]
+pub(crate) struct Write {
+    /// In log form.
+    pub operations: Vec<u8>,
+    pub count: usize,
+    pub durability: Durability,
+    /// Whether the writer is a thread that spins for the reply.
+    pub spins: bool,
+    pub reply: Reply<SeqNo>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Request {
+    Write(Write),
+    Resume(Reply<()>),
+    /// Makes an idle leader look at the shared state.
+    Nudge,
+}
+
+/// The room that some writes take.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Load(u64);
+
+impl Load {
+    #[inline]
+    pub fn with_write(self, bytes: usize) -> Self {
+        Self(self.0 + (1 << BYTE_BITS) + bytes as u64 + WRITE_OVERHEAD_BYTES)
+    }
+
+    pub fn bytes(self) -> usize {
+        (self.0 & ((1 << BYTE_BITS) - 1)) as usize
+    }
+
+    pub fn writes(self) -> usize {
+        (self.0 >> BYTE_BITS) as usize
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Queue {
+    sender: mpsc::UnboundedSender<Request>,
+    capacity_bytes: usize,
+    load: AtomicU64,
+    waiting: AtomicUsize,
+    room: Notify,
+}
+
+impl Queue {
+    pub fn new(capacity_bytes: usize) -> (Self, Inbox) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let queue = Self {
+            sender,
+            capacity_bytes,
+            load: AtomicU64::new(0),
+            waiting: AtomicUsize::new(0),
+            room: Notify::new(),
+        };
+        (queue, Inbox(receiver))
+    }
+
+    pub fn load(&self) -> Load {
+        Load(self.load.load(SeqCst))
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.load(SeqCst)
+    }
+
+    /// A write of any size gets in while the queue is under capacity, so a large one never starves.
+    #[inline]
+    fn try_admit(&self, bytes: usize) -> bool {
+        let admit = |load| {
+            (Load(load).bytes() < self.capacity_bytes).then(|| Load(load).with_write(bytes).0)
+        };
+        self.load.fetch_update(SeqCst, SeqCst, admit).is_ok()
+    }
+
+    /// The caller must `send` the write before it next awaits.
+    #[inline]
+    pub async fn admit(&self, bytes: usize, lifecycle: &Lifecycle) -> Result<()> {
+        lifecycle.check_writable()?;
+        if self.waiting() == 0 && self.try_admit(bytes) {
+            return Ok(());
+        }
+        Box::pin(self.wait_for_room(bytes, lifecycle)).await
+    }
+
+    async fn wait_for_room(&self, bytes: usize, lifecycle: &Lifecycle) -> Result<()> {
+        struct Waiting<'a>(&'a AtomicUsize);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, SeqCst);
+            }
+        }
+        let others = self.waiting.fetch_add(1, SeqCst);
+        let _waiting = Waiting(&self.waiting);
+        if others > 0 {
+            // Those who were woken get their turn first; otherwise the writers that were just
+            // answered would take all the room, every time.
+            tokio::task::yield_now().await;
+        }
+        wait_until(&self.room, || match lifecycle.check_writable() {
+            Ok(()) => self.try_admit(bytes).then_some(Ok(())),
+            refused => Some(refused),
+        })
+        .await
+    }
+
+    #[inline]
+    pub fn release(&self, load: Load) {
+        self.load.fetch_sub(load.0, SeqCst);
+        if self.waiting() > 0 {
+            self.wake_waiters();
+        }
+    }
+
+    pub fn wake_waiters(&self) {
+        self.room.notify_waiters();
+    }
+
+    /// Returns whether the leader has accepted the request.
+    #[inline]
+    pub fn send(&self, request: Request) -> bool {
+        let refused = self.sender.send(request).err();
+        if let Some(mpsc::error::SendError(Request::Write(write))) = &refused {
+            self.release(Load::default().with_write(write.operations.len()));
+        }
+        refused.is_none()
+    }
+}
+
+/// The leader's end of the channel.
+#[derive(Debug)]
+pub(crate) struct Inbox(pub mpsc::UnboundedReceiver<Request>);
+
+impl Drop for Inbox {
+    /// A send that races with the receiver's own drop can be left in the channel, unanswered for as
+    /// long as any sender lives. This waits such sends out.
+    fn drop(&mut self) {
+        self.0.close();
+        while !matches!(self.0.try_recv(), Err(mpsc::error::TryRecvError::Disconnected)) {}
+    }
+}

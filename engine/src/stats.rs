@@ -1,0 +1,127 @@
+//! What [`Db::stats`](crate::Db::stats) reports, and the counters behind it.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+/// The state of a database at about one moment. Totals count from when it was opened.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The levels of the tree, from level 0 down.
+    pub levels: Vec<LevelStats>,
+    /// The size of all committed batches.
+    pub user_bytes_written: u64,
+    /// Bytes appended to logs.
+    pub log_bytes_written: u64,
+    /// Bytes written by flushes.
+    pub flush_bytes_written: u64,
+    /// The size of the tables that compactions have merged.
+    pub compaction_bytes_read: u64,
+    /// Bytes written by compactions.
+    pub compaction_bytes_written: u64,
+    /// Finished flushes.
+    pub flushes: u64,
+    /// Finished compactions.
+    pub compactions: u64,
+    /// Whether a flush or a compaction is running or due.
+    pub compacting: bool,
+    /// Block reads that the cache answered.
+    pub cache_hits: u64,
+    /// Block reads that went to a file.
+    pub cache_misses: u64,
+    /// The sum of `memtable_bytes`, `cache_bytes` and `queued_bytes`.
+    pub memory_bytes: usize,
+    /// Memory in memtables.
+    pub memtable_bytes: usize,
+    /// Memory in cached blocks, indexes and filters.
+    pub cache_bytes: usize,
+    /// Memory in writes that are accepted and not yet answered.
+    pub queued_bytes: usize,
+    /// The number of those writes.
+    pub queued_writes: usize,
+    /// Writers that wait for room in the queue.
+    pub waiting_writers: usize,
+    /// Tables that are open now.
+    pub open_files: usize,
+    /// Why writes are held back at this moment, if they are.
+    pub stall: Option<Stall>,
+    /// How long writes have been held back in all.
+    pub stall_time: Duration,
+    /// The size of the torn tail that recovery dropped after a crash.
+    pub dropped_tail_bytes: u64,
+    /// Deleted and overwritten entries that scans have stepped over.
+    pub entries_skipped: u64,
+}
+
+/// The size of one level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LevelStats {
+    /// The number of tables.
+    pub tables: usize,
+    /// Their size on disk.
+    pub bytes: u64,
+}
+
+/// Why writes are held back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Stall {
+    /// They wait for a flush to make progress.
+    Memtable,
+    /// Level 0 is crowded, and they wait for compaction to make progress.
+    Level0,
+}
+
+/// A total that one task adds to.
+#[derive(Debug, Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// Keeps a value that is often written off its neighbours' cache lines.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub(crate) struct Padded<T>(pub T);
+
+/// A total that readers add to, spread so that threads seldom share a cache line.
+#[derive(Debug, Default)]
+pub(crate) struct SpreadCounter([Padded<Counter>; 8]);
+
+impl SpreadCounter {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
+        self.0[THREAD.with(|thread| *thread) % self.0.len()].0.add(amount);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.iter().map(|counter| counter.0.get()).sum()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub user_bytes_written: Counter,
+    pub log_bytes_written: Counter,
+    pub flush_bytes_written: Counter,
+    pub compaction_bytes_read: Counter,
+    pub compaction_bytes_written: Counter,
+    pub flushes: Counter,
+    pub compactions: Counter,
+    pub dropped_tail_bytes: Counter,
+    pub cache_hits: SpreadCounter,
+    pub cache_misses: SpreadCounter,
+    pub entries_skipped: SpreadCounter,
+}

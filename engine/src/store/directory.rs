@@ -1,0 +1,163 @@
+//! File names, and file operations whose errors name the path.
+
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ebbdb_io::{File, Volume};
+
+use crate::error::{Error, IoContext, Result};
+
+pub(crate) const MANIFEST: &str = "MANIFEST.ebb";
+pub(crate) const NEW_MANIFEST: &str = "MANIFEST.ebb-new";
+pub(crate) const LOCK: &str = "LOCK.ebb";
+
+/// The number in a file's name. No two files of a database ever have the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileId(pub u64);
+
+impl FileId {
+    /// The initial value of the checksum of what is stored at `offset` in this file.
+    #[inline]
+    pub fn salt(self, offset: u64) -> u32 {
+        let place = self.0.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(offset);
+        (place ^ place >> 32) as u32
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum FileKind {
+    Log,
+    Table,
+}
+
+impl FileKind {
+    const ALL: [Self; 2] = [Self::Log, Self::Table];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Log => "ebl",
+            Self::Table => "ebt",
+        }
+    }
+
+    pub fn named(self, id: FileId) -> FileName {
+        FileName { id, kind: self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileName {
+    pub id: FileId,
+    pub kind: FileKind,
+}
+
+impl FileName {
+    /// Accepts only what `text` gives: any other file is someone else's.
+    pub fn parse(text: &OsStr) -> Option<Self> {
+        let (number, _) = text.to_str()?.split_once('.')?;
+        let id = FileId(number.parse().ok().filter(|id| *id < 1 << 47)?);
+        FileKind::ALL.map(|kind| kind.named(id)).into_iter().find(|name| *text == *name.text())
+    }
+
+    pub fn text(self) -> String {
+        format!("{:06}.{}", self.id.0, self.kind.extension())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Directory {
+    pub volume: Arc<dyn Volume>,
+    pub path: PathBuf,
+}
+
+impl Directory {
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn list(&self) -> Result<Vec<OsString>> {
+        self.volume.list(&self.path).during("list", &self.path)
+    }
+
+    pub fn numbered_files(&self) -> Result<Vec<FileName>> {
+        Ok(self.list()?.iter().filter_map(|name| FileName::parse(name)).collect())
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.volume.sync_dir(&self.path).during("sync", &self.path)
+    }
+
+    pub fn create(&self, name: &str) -> Result<NamedFile> {
+        let path = self.path_of(name);
+        Ok(NamedFile { file: self.volume.create(&path).during("create", &path)?, path })
+    }
+
+    /// Opens a file that the database needs, so a missing one is damage.
+    pub fn open(&self, name: &str) -> Result<NamedFile> {
+        let path = self.path_of(name);
+        match self.volume.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(Error::corruption(&path, 0, "the file is missing"))
+            }
+            opened => Ok(NamedFile { file: opened.during("open", &path)?, path }),
+        }
+    }
+
+    /// Removes a file if it is there.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let path = self.path_of(name);
+        match self.volume.remove(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.during("remove", &path),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct NamedFile {
+    pub file: Box<dyn File>,
+    pub path: PathBuf,
+}
+
+impl NamedFile {
+    pub fn size(&self) -> Result<u64> {
+        self.file.size().during("measure", &self.path)
+    }
+
+    /// Reads bytes that must be there, so a short file is damage.
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        match self.file.read_at(buffer, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(Error::corruption(&self.path, offset, "the file is cut short"))
+            }
+            read => read.during("read", &self.path),
+        }
+    }
+
+    #[inline]
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.file.write_at(bytes, offset).during("write", &self.path)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync().during("sync", &self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_exact_names_are_ours() {
+        let parse = |text: &str| FileName::parse(text.as_ref());
+        assert_eq!(parse("000012.ebt"), Some(FileKind::Table.named(FileId(12))));
+        assert_eq!(parse("1234567.ebl"), Some(FileKind::Log.named(FileId(1_234_567))));
+        for stray in ["12.ebt", "+00012.ebt", "0000012.ebt", "000012.ebt.bak", "000012.ldb", ".ebt"]
+        {
+            assert_eq!(parse(stray), None, "{stray}");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Files that wait to be deleted.
+//!
+//! Dropping a file's last user only queues its name, since that can happen on any thread and
+//! after close. Only a job that holds the directory's lock deletes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Store;
+use super::directory::FileName;
+
+#[derive(Debug, Default)]
+pub(crate) struct Garbage {
+    names: Mutex<Vec<FileName>>,
+    pub added: Notify,
+}
+
+impl Garbage {
+    pub fn add(&self, name: FileName) {
+        self.names.lock().push(name);
+        self.added.notify_one();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.names.lock().is_empty()
+    }
+}
+
+impl Store {
+    /// Deletes the queued files. One that cannot be deleted is left to the next open.
+    pub fn delete_garbage(&self) {
+        let names = std::mem::take(&mut *self.garbage.names.lock());
+        for name in names {
+            self.open_files.close(name);
+            if let Err(error) = self.directory.remove(&name.text()) {
+                tracing::warn!(%error, "an obsolete file stays until the next open");
+            }
+        }
+    }
+}
+
+/// Decides whether a file is deleted when its last user goes.
+#[derive(Debug)]
+pub(crate) struct Tenure {
+    pub store: Arc<Store>,
+    pub name: FileName,
+    kept: AtomicBool,
+}
+
+impl Tenure {
+    /// For a file that the manifest names.
+    pub fn kept(store: &Arc<Store>, name: FileName) -> Self {
+        Self { store: Arc::clone(store), name, kept: AtomicBool::new(true) }
+    }
+
+    /// For a new file, which is garbage unless it gets into the manifest.
+    pub fn provisional(store: &Arc<Store>, name: FileName) -> Self {
+        Self { store: Arc::clone(store), name, kept: AtomicBool::new(false) }
+    }
+
+    pub fn keep(&self) {
+        self.kept.store(true, Relaxed);
+    }
+
+    pub fn discard(&self) {
+        self.kept.store(false, Relaxed);
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        if !*self.kept.get_mut() {
+            self.store.garbage.add(self.name);
+        }
+    }
+}

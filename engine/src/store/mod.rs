@@ -1,0 +1,94 @@
+//! A database's directory, and what all of its files share: descriptors, cache and deletion.
+
+pub(crate) mod cache;
+pub(crate) mod directory;
+pub(crate) mod garbage;
+pub(crate) mod open_files;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use self::cache::Cache;
+use self::directory::{Directory, FileId, FileKind, FileName};
+use self::garbage::Garbage;
+use self::open_files::OpenFiles;
+use crate::error::Error;
+use crate::options::Config;
+use crate::stats::Counters;
+
+/// How far a read may go for bytes that are not in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Memory,
+    PageCache,
+    Disk,
+}
+
+/// Why a synchronous read did not finish. It has then changed nothing, and can be tried again.
+#[derive(Debug)]
+pub(crate) enum Stop {
+    /// It needs [`Access::Disk`].
+    WouldBlock,
+    Failed(Box<Error>),
+}
+
+pub(crate) type Step<T> = Result<T, Stop>;
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(Box::new(error))
+    }
+}
+
+/// For reads that were made with [`Access::Disk`].
+impl From<Stop> for Error {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Failed(error) => *error,
+            Stop::WouldBlock => unreachable!("a read with disk access asked for disk access"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Store {
+    pub config: Config,
+    pub directory: Directory,
+    pub open_files: OpenFiles,
+    pub cache: Cache,
+    pub garbage: Garbage,
+    pub counters: Counters,
+    next_file: AtomicU64,
+}
+
+impl Store {
+    pub fn new(directory: Directory, config: Config) -> Arc<Self> {
+        Arc::new(Self {
+            open_files: OpenFiles::new(config.open_files_max, directory.volume.open_file_limit()),
+            cache: Cache::new(config.cache_bytes),
+            garbage: Garbage::default(),
+            counters: Counters::default(),
+            next_file: AtomicU64::new(1),
+            directory,
+            config,
+        })
+    }
+
+    /// How far a read on a runtime worker may go.
+    #[inline]
+    pub fn inline_access(&self) -> Access {
+        if self.config.inline_io { Access::PageCache } else { Access::Memory }
+    }
+
+    pub fn new_file(&self, kind: FileKind) -> FileName {
+        FileName { id: FileId(self.next_file.fetch_add(1, Relaxed)), kind }
+    }
+
+    pub fn next_file(&self) -> FileId {
+        FileId(self.next_file.load(Relaxed))
+    }
+
+    pub fn skip_files_below(&self, id: FileId) {
+        self.next_file.fetch_max(id.0, Relaxed);
+    }
+}

@@ -1,0 +1,164 @@
+//! A bounded set of descriptors for the files that never change.
+//!
+//! Nothing outside holds a descriptor: a read borrows it under the file's own lock. So the bound
+//! holds whatever iterators live, and closing the database closes every file. The lock order is
+//! the ring, then a descriptor.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+
+use super::directory::{FileName, NamedFile};
+use super::garbage::Tenure;
+use super::{Access, Step, Stop, Store};
+use crate::error::{Error, Result};
+
+/// Descriptors set aside for locks, logs, manifests and files being written.
+const RESERVED: usize = 12;
+
+/// Longer reads, with their checksum and decompression, would hold up a runtime worker.
+const INLINE_READ_BYTES_MAX: usize = 256 << 10;
+
+#[derive(Debug)]
+struct Descriptor {
+    name: FileName,
+    file: RwLock<Option<NamedFile>>,
+    used: AtomicBool,
+}
+
+#[derive(Debug)]
+pub(crate) struct OpenFiles {
+    ring: Mutex<VecDeque<Arc<Descriptor>>>,
+    count: AtomicUsize,
+    capacity: usize,
+}
+
+impl OpenFiles {
+    pub fn new(files_max: usize, process_limit: Option<u64>) -> Self {
+        let share = process_limit.and_then(|limit| usize::try_from(limit / 2).ok());
+        let capacity = files_max.min(share.unwrap_or(usize::MAX)).saturating_sub(RESERVED).max(1);
+        Self { ring: Mutex::default(), count: AtomicUsize::new(0), capacity }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count.load(Relaxed)
+    }
+
+    pub fn close(&self, name: FileName) {
+        self.close_if(|open| open == name);
+    }
+
+    pub fn close_all(&self) {
+        self.close_if(|_| true);
+    }
+
+    fn close_if(&self, matches: impl Fn(FileName) -> bool) {
+        let mut ring = self.ring.lock();
+        ring.retain(|open| !matches(open.name) || open.file.write().take().is_none());
+        self.count.store(ring.len(), Relaxed);
+    }
+
+    fn open<'a>(
+        &self,
+        wanted: &'a Arc<Descriptor>,
+        store: &Store,
+    ) -> Result<RwLockReadGuard<'a, Option<NamedFile>>> {
+        let mut ring = self.ring.lock();
+        if wanted.file.read().is_none() {
+            let mut chances = ring.len();
+            while ring.len() >= self.capacity
+                && let Some(oldest) = ring.pop_front()
+            {
+                if chances > 0 && oldest.used.swap(false, Relaxed) {
+                    chances -= 1;
+                    ring.push_back(oldest);
+                } else {
+                    *oldest.file.write() = None;
+                }
+            }
+            self.count.store(ring.len(), Relaxed);
+            let file = store.directory.open(&wanted.name.text())?;
+            *wanted.file.write() = Some(file);
+            ring.push_back(Arc::clone(wanted));
+            self.count.store(ring.len(), Relaxed);
+        }
+        Ok(wanted.file.read())
+    }
+}
+
+/// A finished file, which is opened whenever it is read.
+#[derive(Debug)]
+pub(crate) struct StoredFile {
+    pub tenure: Tenure,
+    pub size: u64,
+    descriptor: Arc<Descriptor>,
+}
+
+impl StoredFile {
+    pub fn new(tenure: Tenure, size: u64) -> Self {
+        let descriptor =
+            Descriptor { name: tenure.name, file: RwLock::new(None), used: AtomicBool::new(false) };
+        Self { tenure, size, descriptor: Arc::new(descriptor) }
+    }
+
+    #[inline]
+    pub fn store(&self) -> &Arc<Store> {
+        &self.tenure.store
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.store().directory.path_of(&self.tenure.name.text())
+    }
+
+    pub fn damaged(&self, offset: u64, reason: impl Into<String>) -> Error {
+        Error::corruption(&self.path(), offset, reason)
+    }
+
+    pub fn check_size(&self) -> Result<()> {
+        match self.with_file(NamedFile::size)? {
+            found if found == self.size => Ok(()),
+            found => Err(self.damaged(
+                found.min(self.size),
+                format!("it has {found} bytes instead of {}", self.size),
+            )),
+        }
+    }
+
+    /// Reads `len` bytes into the front of `buffer`, which grows if it must and never shrinks.
+    pub fn read(&self, buffer: &mut Vec<u8>, offset: u64, len: usize, access: Access) -> Step<()> {
+        if offset.checked_add(len as u64).is_none_or(|end| end > self.size) {
+            return Err(self
+                .damaged(offset.min(self.size), "a block lies outside the file")
+                .into());
+        }
+        if access == Access::Memory || access == Access::PageCache && len > INLINE_READ_BYTES_MAX {
+            return Err(Stop::WouldBlock);
+        }
+        if buffer.len() < len {
+            *buffer = vec![0; len];
+        }
+        let buffer = &mut buffer[..len];
+        if !self.descriptor.used.load(Relaxed) {
+            self.descriptor.used.store(true, Relaxed);
+        }
+        if access == Access::Disk {
+            return Ok(self.with_file(|file| file.read_at(buffer, offset))?);
+        }
+        match self.descriptor.file.try_read().as_deref() {
+            Some(Some(open)) if open.file.read_cached_at(buffer, offset) => Ok(()),
+            _ => Err(Stop::WouldBlock),
+        }
+    }
+
+    fn with_file<T>(&self, use_file: impl FnOnce(&NamedFile) -> Result<T>) -> Result<T> {
+        let mut guard = self.descriptor.file.read();
+        if guard.is_none() {
+            drop(guard);
+            guard = self.store().open_files.open(&self.descriptor, self.store())?;
+        }
+        use_file(guard.as_ref().expect("the file was opened under the ring's lock"))
+    }
+}

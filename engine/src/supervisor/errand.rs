@@ -1,0 +1,113 @@
+//! Work on a directory that runs as a task of its own, so that no caller can leave it half done.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ebbdb_io::{Runner, Work};
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+use crate::error::{Error, IoContext, Result};
+use crate::options::Options;
+use crate::shared::Shared;
+use crate::shared::lease::Lease;
+use crate::shared::lifecycle::Lifecycle;
+use crate::store::directory::Directory;
+
+/// What such a task starts with.
+pub(crate) struct Errand {
+    pub directory: Directory,
+    pub runtime: Handle,
+    pub runner: Runner,
+    pub lease: Arc<Lease>,
+}
+
+impl Errand {
+    pub fn new(path: &Path, options: &Options) -> Result<Self> {
+        let (runtime, volume) = (options.runtime_or_current()?, options.file_system.mount());
+        if path.as_os_str().is_empty() {
+            return Err(Error::invalid("the database's path is empty"));
+        }
+        let path = volume.absolute(path).during("resolve", path)?;
+        let runner = Runner::new(Arc::clone(&volume), runtime.clone());
+        Ok(Self {
+            directory: Directory { volume, path },
+            runtime,
+            runner,
+            lease: Lease::new(&Arc::default()),
+        })
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Lease, Directory) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (lease, directory, span) =
+            (Arc::clone(&self.lease), self.directory.clone(), tracing::Span::current());
+        let job = self.runner.run(
+            Work::Open,
+            || Some(lease),
+            move |lease| span.in_scope(|| job(lease, directory)),
+        );
+        job.await.map_err(Error::from_job)?
+    }
+
+    /// Starts the task. Its result becomes the lifecycle's outcome, however it ends.
+    pub fn spawn<F>(self, task: impl FnOnce(Self, Conclusion) -> F) -> Ending
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (lifecycle, runtime) = (Arc::clone(&self.lease.lifecycle), self.runtime.clone());
+        let conclusion =
+            Conclusion { lifecycle: Arc::clone(&lifecycle), shared: None, outcome: None };
+        Ending { task: runtime.spawn(task(self, conclusion)).abort_handle(), lifecycle }
+    }
+}
+
+/// Tells everyone who waits how the task ended, also if it is dropped or panics.
+pub(crate) struct Conclusion {
+    lifecycle: Arc<Lifecycle>,
+    pub shared: Option<Arc<Shared>>,
+    outcome: Option<Result<()>>,
+}
+
+impl Conclusion {
+    pub fn reach(mut self, outcome: Result<()>) {
+        self.outcome = Some(outcome);
+    }
+}
+
+impl Drop for Conclusion {
+    fn drop(&mut self) {
+        let outcome = self.outcome.take().unwrap_or_else(|| {
+            let panicked = Error::Panicked { message: "in the supervisor".to_owned() };
+            Err(if std::thread::panicking() { panicked } else { Error::RuntimeShutDown })
+        });
+        if let Err(cause) = &outcome {
+            self.lifecycle.stop(cause.clone());
+        }
+        if let Some(shared) = &self.shared {
+            shared.wake_all();
+            shared.clear();
+        }
+        self.lifecycle.conclude(outcome);
+    }
+}
+
+/// The end of such a task, for any number of waiters.
+#[derive(Clone, Debug)]
+pub(crate) struct Ending {
+    pub lifecycle: Arc<Lifecycle>,
+    task: AbortHandle,
+}
+
+impl Ending {
+    pub async fn wait(self) -> Result<()> {
+        let outcome = self.lifecycle.ended().await;
+        // The task has spoken its last word, but may still be returning on another thread.
+        while !self.task.is_finished() {
+            tokio::task::yield_now().await;
+        }
+        outcome
+    }
+}

@@ -1,0 +1,186 @@
+//! The one task that opens the engine, owns its tasks, and ends it.
+//!
+//! Closing goes in this order: calls are refused; waiters wake; the leader answers what it has
+//! accepted and makes it durable; every task is joined; the manifest records the close; and when
+//! the last job lets go of the lease, files close and the lock is released.
+
+mod destroy;
+pub(crate) mod errand;
+mod recovery;
+mod site;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use ebbdb_io::{Work, panic_message};
+use tokio::sync::oneshot;
+use tokio::task::{JoinError, JoinSet};
+use tracing::Instrument;
+
+pub(crate) use self::destroy::destroy;
+use self::errand::{Conclusion, Ending, Errand};
+use self::recovery::{Recovered, discard_unlisted, recover};
+use self::site::Site;
+use crate::compaction::{run_cleaner, run_compactor, run_flusher};
+use crate::error::{Error, Result};
+use crate::manifest::State;
+use crate::options::{Config, Options};
+use crate::shared::Shared;
+use crate::shared::context::Context;
+use crate::store::Store;
+use crate::write::Leader;
+
+/// Closes the database when it is dropped.
+#[derive(Debug)]
+pub(crate) struct Owner(pub Ending);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // A close that was asked for keeps its own terms.
+        if !self.0.lifecycle.is_ending() {
+            self.0.lifecycle.request_close(Some(Duration::ZERO));
+        }
+    }
+}
+
+pub(crate) async fn open(path: &Path, options: &Options) -> Result<(Arc<Shared>, Owner)> {
+    let config = options.check()?;
+    let (opened, receiver) = oneshot::channel();
+    // From here on, dropping this future closes whatever has been opened.
+    let owner = Owner(Errand::new(path, options)?.spawn(|errand, mut conclusion| async {
+        let outcome = supervise(errand, config, opened, &mut conclusion).await;
+        conclusion.reach(outcome);
+    }));
+    let Ok(shared) = receiver.await else {
+        return Err(owner.0.clone().wait().await.err().unwrap_or(Error::Closed));
+    };
+    shared.lifecycle.adopted.store(true, SeqCst);
+    Ok((shared, owner))
+}
+
+async fn supervise(
+    mut errand: Errand,
+    config: Config,
+    opened: oneshot::Sender<Arc<Shared>>,
+    conclusion: &mut Conclusion,
+) -> Result<()> {
+    let path = errand.directory.path.display().to_string();
+    let (store, recovered) =
+        prepare(&mut errand, config).instrument(tracing::info_span!("open", path)).await?;
+    let Recovered { manifest, levels, log, spare, created } = recovered;
+    let Errand { directory, runtime, runner, lease } = errand;
+
+    let can_spin =
+        directory.volume.blocks() && store.config.inline_io && runtime.metrics().num_workers() > 1;
+    let (shared, inbox) = Shared::new(store, &lease, runner, levels, can_spin);
+    conclusion.shared = Some(Arc::clone(&shared));
+    let context = Context::new(Arc::clone(&shared), manifest, spare, lease);
+    let mut tasks = JoinSet::new();
+    tasks.spawn(Leader::new(Arc::clone(&context), inbox, log).run());
+    tasks.spawn(run_flusher(Arc::clone(&context)));
+    tasks.spawn(run_compactor(Arc::clone(&context)));
+    tasks.spawn(run_cleaner(Arc::clone(&context)));
+    let _ = opened.send(Arc::clone(&shared));
+
+    let running = tokio::select! {
+        biased;
+        () = shared.lifecycle.closing.cancelled() => Ok(()),
+        Some(joined) = tasks.join_next() => task_result(joined),
+    };
+    let closing = async {
+        let joined = if running.is_ok() { join_all(&shared, &mut tasks).await } else { running };
+        if let Err(cause) = joined {
+            tracing::error!(%cause, "the engine has stopped");
+            shared.lifecycle.stop(cause.clone());
+            shared.wake_all();
+            tasks.shutdown().await;
+            return Err(cause);
+        }
+        let is_abandoned = created && !shared.lifecycle.adopted.load(SeqCst);
+        let recorded = shared.runner.run(
+            Work::Close,
+            || Some(context),
+            move |context| record_close(context, is_abandoned),
+        );
+        let recorded = recorded.await.map_err(Error::from_job).flatten();
+        let outcome = shared.lifecycle.failure().map_or(recorded, Err);
+        tracing::info!(clean = outcome.is_ok(), "closed");
+        outcome
+    };
+    closing.instrument(tracing::info_span!("close", path)).await
+}
+
+/// Finds or creates the directory, takes it, and recovers.
+async fn prepare(errand: &mut Errand, config: Config) -> Result<(Arc<Store>, Recovered)> {
+    errand.lease.lifecycle.check_open()?;
+    let creates = config.create_if_missing;
+    let found = errand.run(move |_, directory| {
+        match site::survey(&directory)? {
+            Site::Remains => return Err(site::missing_manifest(&directory)),
+            Site::NoDirectory | Site::Free if !creates => {
+                return Err(Error::NotFound { path: directory.path });
+            }
+            Site::NoDirectory => site::create_directories(&*directory.volume, &directory.path)?,
+            Site::Free | Site::Database => {}
+        }
+        site::resolve(directory)
+    });
+    errand.directory = found.await?;
+    errand.lease.lifecycle.check_open()?;
+    errand.lease.claim(&errand.directory).await?;
+    let recovery = errand.run(|lease, directory| {
+        lease.lock(&directory)?;
+        let store = Store::new(directory, config);
+        lease.cover(&store);
+        recover(&store).map(|recovered| (store, recovered))
+    });
+    recovery.await.inspect(|(_, recovered)| tracing::info!(created = recovered.created, "opened"))
+}
+
+fn task_result(joined: Result<Result<()>, JoinError>) -> Result<()> {
+    joined.unwrap_or_else(|error| {
+        let panicked = |payload| Error::Panicked { message: panic_message(payload) };
+        Err(error.try_into_panic().map_or(Error::RuntimeShutDown, panicked))
+    })
+}
+
+/// Waits for the tasks of a closing database, and aborts their work when a grace period ends.
+async fn join_all(shared: &Shared, tasks: &mut JoinSet<Result<()>>) -> Result<()> {
+    shared.wake_all();
+    // Tasks of their own, since a timer panics on a runtime without time. It then counts as due.
+    let mut timers = JoinSet::new();
+    let joined = loop {
+        tokio::select! {
+            biased;
+            joined = tasks.join_next() => match joined.map(task_result) {
+                Some(Ok(())) => {}
+                Some(Err(cause)) => break Err(cause),
+                None => break Ok(()),
+            },
+            Some(_) = timers.join_next() => shared.lifecycle.abort.cancel(),
+            grace = shared.lifecycle.next_grace() => if !grace.is_zero() {
+                timers.spawn(async move { tokio::time::sleep(grace).await });
+            },
+        }
+    };
+    timers.shutdown().await;
+    joined
+}
+
+fn record_close(context: &Context, is_abandoned: bool) -> Result<()> {
+    // Without this the logs are in doubt, and the next open must treat them as after a crash.
+    let Some(end) = *context.closed_at.lock() else { return Ok(()) };
+    let mut manifest = context.manifest.try_lock().expect("every task has been joined");
+    // A database that a dropped `open` created is taken back, for the sake of `error_if_exists`.
+    let state = if is_abandoned {
+        State::default()
+    } else {
+        State { closed_at: Some(end), ..manifest.state.clone() }
+    };
+    manifest.replace(&context.store, state)?;
+    discard_unlisted(&context.store, &manifest.state)?;
+    context.store.delete_garbage();
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! What is at a path, before anything is locked or changed.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use ebbdb_io::Volume;
+
+use crate::error::{Error, IoContext, Result};
+use crate::store::directory::{Directory, FileName, MANIFEST};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Site {
+    NoDirectory,
+    /// A directory with no database, though perhaps with other files.
+    Free,
+    Database,
+    /// Our logs or tables, without a manifest.
+    Remains,
+}
+
+/// Fails for another engine's directory.
+pub(crate) fn survey(directory: &Directory) -> Result<Site> {
+    let names = match directory.list() {
+        Err(error) if error.io_kind() == Some(ErrorKind::NotFound) => return Ok(Site::NoDirectory),
+        names => names?,
+    };
+    if names.iter().any(|name| name == MANIFEST) {
+        return Ok(Site::Database);
+    }
+    if names.iter().any(|name| FileName::parse(name).is_some()) {
+        return Ok(Site::Remains);
+    }
+    let names: Vec<_> = names.iter().filter_map(|name| name.to_str()).collect();
+    let Some(engine) = other_engine(&names) else { return Ok(Site::Free) };
+    let reason = format!(
+        "it holds a {engine} database, which ebbdb cannot open; use another directory, and copy the data over"
+    );
+    Err(Error::Incompatible { path: directory.path.clone(), reason })
+}
+
+fn other_engine(names: &[&str]) -> Option<&'static str> {
+    let has = |wanted| names.contains(&wanted);
+    let has_numbered = |prefix, suffix| {
+        let numbers =
+            names.iter().filter_map(|name| name.strip_prefix(prefix)?.strip_suffix(suffix));
+        numbers
+            .into_iter()
+            .any(|number| number.len() >= 6 && number.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    let has_manifest = has("CURRENT") || has_numbered("MANIFEST-", "");
+    [
+        ("Pebble", names.iter().any(|name| name.starts_with("marker.manifest."))),
+        ("RocksDB", has_manifest && (has("IDENTITY") || has_numbered("OPTIONS-", ""))),
+        ("LevelDB", has_manifest || has_numbered("", ".ldb") || has_numbered("", ".sst")),
+        ("fjall", has("version") && (has("keyspaces") || has("partitions"))),
+        ("sled", has("conf") && has("db")),
+        ("LMDB", has("data.mdb")),
+    ]
+    .into_iter()
+    .find_map(|(engine, found)| found.then_some(engine))
+}
+
+pub(crate) fn missing_manifest(directory: &Directory) -> Error {
+    let reason =
+        "the manifest is missing, but logs or tables remain; restore it, or destroy the database";
+    Error::corruption(&directory.path_of(MANIFEST), 0, reason)
+}
+
+pub(crate) fn create_directories(volume: &dyn Volume, path: &Path) -> Result<()> {
+    let mut created = volume.create_dir(path);
+    if let (Err(error), Some(parent)) = (&created, path.parent())
+        && error.kind() == ErrorKind::NotFound
+    {
+        create_directories(volume, parent)?;
+        created = volume.create_dir(path);
+    }
+    match created {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        created => created.during("create", path),
+    }
+}
+
+/// Makes the way to a new database durable. All of it, since an attempt that crashed may have
+/// created any part.
+pub(crate) fn sync_ancestors(directory: &Directory) -> Result<()> {
+    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    for ancestor in directory.path.ancestors().skip(1) {
+        match directory.volume.sync_dir(ancestor) {
+            // We cannot have created anything in such a directory.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported
+                ) => {}
+            synced => synced.during("sync", ancestor)?,
+        }
+    }
+    Ok(())
+}
+
+/// The same directory under its one true name.
+pub(crate) fn resolve(directory: Directory) -> Result<Directory> {
+    let path = directory.volume.canonical(&directory.path).during("resolve", &directory.path)?;
+    Ok(Directory { path, ..directory })
+}

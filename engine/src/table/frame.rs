@@ -1,0 +1,188 @@
+//! How a block of bytes is stored in a file that never changes.
+//!
+//! ```text
+//! payload | codec u8 (0 plain, 1 LZ4) | plain length u32 | crc32
+//! ```
+//!
+//! The checksum starts from the file's number and the frame's offset, so a frame that was written
+//! to the wrong place fails it.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use crate::encoding::codec::{Decoded, Decoder, Malformed};
+use crate::error::Result;
+use crate::options::Compression;
+use crate::store::directory::{FileId, FileKind, NamedFile};
+use crate::store::garbage::Tenure;
+use crate::store::open_files::StoredFile;
+use crate::store::{Access, Step, Store};
+
+const TRAILER_BYTES: usize = 9;
+const PLAIN: u8 = 0;
+const LZ4: u8 = 1;
+/// LZ4 cannot expand a byte to more than this, which bounds what a false length can allocate.
+const LZ4_RATIO_MAX: usize = 255;
+
+const WRITE_BYTES: usize = 256 << 10;
+const WRITEBACK_BYTES: u64 = 2 << 20;
+const SCRATCH_BYTES_MAX: usize = 32 << 10;
+
+/// Where a frame lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub offset: u64,
+    pub len: u32,
+}
+
+impl Extent {
+    pub fn end(self) -> u64 {
+        self.offset.saturating_add(self.len.into())
+    }
+}
+
+fn checksum(file: FileId, offset: u64, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(file.salt(offset));
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// Checks a frame and puts its plain bytes in `out`.
+pub(super) fn unpack(frame: &[u8], file: FileId, offset: u64, out: &mut Vec<u8>) -> Decoded<()> {
+    let (payload, trailer) = frame.split_at(frame.len().saturating_sub(TRAILER_BYTES));
+    let mut trailer = Decoder(trailer);
+    let (codec, plain_len, crc) = (trailer.u8()?, trailer.u32()? as usize, trailer.u32()?);
+    if crc != checksum(file, offset, &frame[..frame.len() - 4]) {
+        return Err(Malformed("a block fails its checksum"));
+    }
+    match codec {
+        PLAIN if plain_len == payload.len() => {
+            fit(out, plain_len);
+            out.copy_from_slice(payload);
+            Ok(())
+        }
+        LZ4 if plain_len / LZ4_RATIO_MAX <= payload.len() => {
+            fit(out, plain_len);
+            let unpacked = lz4_flex::block::decompress_into(payload, out);
+            if unpacked.is_ok_and(|len| len == plain_len) {
+                Ok(())
+            } else {
+                Err(Malformed("a block does not decompress"))
+            }
+        }
+        _ => Err(Malformed("a block's trailer is inconsistent")),
+    }
+}
+
+/// Sets the length, keeping the allocation if it is about the right size.
+fn fit(buffer: &mut Vec<u8>, len: usize) {
+    if !(len..=len + len / 4 + 256).contains(&buffer.capacity()) {
+        *buffer = Vec::with_capacity(len.next_multiple_of(256));
+    }
+    buffer.resize(len, 0);
+}
+
+/// Reads one frame and puts its plain bytes in `out`.
+pub(crate) fn read_frame(
+    file: &StoredFile,
+    extent: Extent,
+    access: Access,
+    out: &mut Vec<u8>,
+) -> Step<()> {
+    thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    let len = extent.len as usize;
+    let mut read_through = |frame: &mut Vec<u8>| {
+        file.read(frame, extent.offset, len, access)?;
+        let unpacked = unpack(&frame[..len], file.tenure.name.id, extent.offset, out);
+        Ok(unpacked.map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?)
+    };
+    if len <= SCRATCH_BYTES_MAX {
+        SCRATCH.with_borrow_mut(read_through)
+    } else {
+        read_through(&mut Vec::new())
+    }
+}
+
+/// Writes a new file of frames, which is deleted again unless it is finished and kept.
+#[derive(Debug)]
+pub(crate) struct FrameWriter {
+    file: NamedFile,
+    tenure: Tenure,
+    buffer: Vec<u8>,
+    compressed: Vec<u8>,
+    written: u64,
+    written_back: u64,
+}
+
+impl FrameWriter {
+    pub fn create(store: &Arc<Store>, kind: FileKind) -> Result<Self> {
+        let tenure = Tenure::provisional(store, store.new_file(kind));
+        let file = store.directory.create(&tenure.name.text())?;
+        Ok(Self {
+            file,
+            tenure,
+            buffer: Vec::new(),
+            compressed: Vec::new(),
+            written: 0,
+            written_back: 0,
+        })
+    }
+
+    pub fn id(&self) -> FileId {
+        self.tenure.name.id
+    }
+
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.written + self.buffer.len() as u64
+    }
+
+    pub fn add(&mut self, plain: &[u8], compression: Compression) -> Result<Extent> {
+        let (offset, start) = (self.size(), self.buffer.len());
+        let (codec, payload) = match compression {
+            Compression::Lz4 => {
+                compress(plain, &mut self.compressed).map_or((PLAIN, plain), |packed| (LZ4, packed))
+            }
+            Compression::None => (PLAIN, plain),
+        };
+        self.buffer.reserve(payload.len() + TRAILER_BYTES);
+        self.buffer.extend_from_slice(payload);
+        self.buffer.push(codec);
+        self.buffer.extend((plain.len() as u32).to_le_bytes());
+        self.buffer.extend(checksum(self.id(), offset, &self.buffer[start..]).to_le_bytes());
+        let len = (self.buffer.len() - start) as u32;
+        if self.buffer.len() >= WRITE_BYTES {
+            self.write()?;
+        }
+        Ok(Extent { offset, len })
+    }
+
+    fn write(&mut self) -> Result<()> {
+        self.file.write_at(&self.buffer, self.written)?;
+        self.written += self.buffer.len() as u64;
+        self.buffer.clear();
+        if self.written - self.written_back >= WRITEBACK_BYTES {
+            self.file.file.start_writeback(self.written_back, self.written - self.written_back);
+            self.written_back = self.written;
+        }
+        Ok(())
+    }
+
+    /// Appends `footer` and makes the contents durable.
+    pub fn finish(mut self, footer: &[u8]) -> Result<StoredFile> {
+        self.buffer.extend_from_slice(footer);
+        self.write()?;
+        self.file.sync()?;
+        Ok(StoredFile::new(self.tenure, self.written))
+    }
+}
+
+/// `None` if it would save less than an eighth.
+fn compress<'a>(plain: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    let room = lz4_flex::block::get_maximum_output_size(plain.len());
+    if scratch.len() < room {
+        *scratch = vec![0; room];
+    }
+    let len = lz4_flex::block::compress_into(plain, scratch).ok()?;
+    (len < plain.len() - plain.len() / 8).then(|| &scratch[..len])
+}

@@ -1,0 +1,94 @@
+//! Finds the frame that holds a key: a partition in a table, or a block in a partition.
+//!
+//! ```text
+//! count varint | for each frame: gap after the previous one varint, length varint | block of keys
+//! ```
+//!
+//! A frame's key is at or after its last entry, and before the next frame's first.
+
+use super::block::{Block, BlockBuilder};
+use super::frame::Extent;
+use crate::encoding::codec::{Decoded, Decoder, Malformed, put_varint};
+use crate::encoding::entry::{Entry, Probe, Tag};
+use crate::encoding::key::{Order, head};
+
+/// Each frame has a slot `S`, in which it is cached.
+#[derive(Debug)]
+pub(super) struct Index<S> {
+    keys: Block,
+    /// Eight bytes of each key, so that a search mostly compares integers.
+    heads: Box<[u64]>,
+    pub slots: Box<[S]>,
+}
+
+impl<S> Index<S> {
+    /// Takes the rest of `input`.
+    pub fn decode(mut input: Decoder<'_>, slot: impl Fn(Extent) -> S) -> Decoded<Self> {
+        let mut previous = Extent::default();
+        let slots = input.list(|input| {
+            let offset = previous.end().saturating_add(input.quantity()?);
+            let len = input.varint()?.try_into().map_err(|_| Malformed("a block is too long"))?;
+            previous = Extent { offset, len };
+            Ok(slot(previous))
+        })?;
+        let keys =
+            if slots.is_empty() { Block::default() } else { Block::decode(input.0.to_vec())? };
+        if keys.len() != slots.len() {
+            return Err(Malformed("an index has more or fewer keys than blocks"));
+        }
+        let heads = (0..keys.len()).map(|index| head(keys.parts(index).0, 0)).collect();
+        Ok(Self { keys, heads, slots: slots.into() })
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.keys.memory_bytes() + size_of_val(&*self.heads) + size_of_val(&*self.slots)
+    }
+
+    /// The first frame that can hold an entry at or after `probe`.
+    #[inline]
+    pub fn search(&self, probe: Probe<'_>, order: &Order) -> Option<usize> {
+        if self.slots.is_empty() {
+            return None;
+        }
+        let found = self.keys.search_within(probe, order, |key| {
+            if !order.is_bytewise() {
+                return 0..self.heads.len();
+            }
+            let head = head(key, 0);
+            let start = self.heads.partition_point(|found| *found < head);
+            match self.heads.get(start) {
+                Some(found) if *found == head => {
+                    start..self.heads.partition_point(|found| *found <= head)
+                }
+                _ => start..start,
+            }
+        });
+        (found < self.slots.len()).then_some(found)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct IndexBuilder {
+    pub keys: BlockBuilder,
+    extents: Vec<u8>,
+    end: u64,
+}
+
+impl IndexBuilder {
+    pub fn add(&mut self, key: &[u8], tag: Tag, extent: Extent) {
+        self.keys.add(Entry { key, tag, value: &[] });
+        put_varint(&mut self.extents, extent.offset - self.end);
+        put_varint(&mut self.extents, extent.len.into());
+        self.end = extent.end();
+    }
+
+    /// Appends the index and starts afresh.
+    pub fn finish(&mut self, order: &Order, out: &mut Vec<u8>) {
+        put_varint(out, self.keys.len() as u64);
+        out.append(&mut self.extents);
+        if self.keys.len() > 0 {
+            self.keys.finish(order, out);
+        }
+        self.end = 0;
+    }
+}

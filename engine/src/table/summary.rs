@@ -1,0 +1,88 @@
+//! What a table says about itself, and the footer that points to it.
+//!
+//! ```text
+//! summary  comparator name | span: two cuts | lowest and highest sequence number | entries
+//!          | reclaimable bytes | range deletes | index of partitions
+//! footer   summary offset u64 | summary length u32 | format version u32 | "ebbdbtbl" | crc32
+//! ```
+
+use super::frame::Extent;
+use crate::encoding::FORMAT_VERSION;
+use crate::encoding::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
+use crate::encoding::entry::SeqNo;
+use crate::encoding::key::{Cut, Order, Span};
+use crate::encoding::range_deletes::RangeDeletes;
+
+pub(super) const FOOTER_BYTES: usize = 28;
+const MAGIC: &[u8; 8] = b"ebbdbtbl";
+
+#[derive(Debug)]
+pub(crate) struct Summary {
+    /// Holds every entry and every range delete.
+    pub span: Span,
+    pub min_seq: SeqNo,
+    pub max_seq: SeqNo,
+    pub entries: u64,
+    /// About how many bytes, here and below, compacting this table frees once no snapshot is older.
+    pub reclaimable_bytes: u64,
+    pub range_deletes: RangeDeletes,
+}
+
+impl Summary {
+    pub(super) fn encode(&self, order: &Order, out: &mut Vec<u8>) {
+        put_bytes(out, order.name().as_bytes());
+        self.span.start.encode(out);
+        self.span.end.encode(out);
+        for number in [self.min_seq.0, self.max_seq.0, self.entries, self.reclaimable_bytes] {
+            put_varint(out, number);
+        }
+        self.range_deletes.encode(out);
+    }
+
+    pub(super) fn decode(input: &mut Decoder<'_>, order: &Order) -> Decoded<Self> {
+        if input.bytes()? != order.name().as_bytes() {
+            return Err(Malformed("the table is sorted by another comparator"));
+        }
+        let span = Span { start: Cut::decode(input)?, end: Cut::decode(input)? };
+        if span.is_empty(order) {
+            return Err(Malformed(
+                "the table's keys are out of order; has the comparator changed?",
+            ));
+        }
+        Ok(Self {
+            span,
+            min_seq: SeqNo::checked(input.varint()?)?,
+            max_seq: SeqNo::checked(input.varint()?)?,
+            entries: input.quantity()?,
+            reclaimable_bytes: input.quantity()?,
+            range_deletes: RangeDeletes::decode(input, order)?,
+        })
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.span.start.key.len() + self.span.end.key.len() + self.range_deletes.memory_bytes()
+    }
+}
+
+pub(super) fn encode_footer(summary: Extent) -> Vec<u8> {
+    let mut out = summary.offset.to_le_bytes().to_vec();
+    out.extend(summary.len.to_le_bytes());
+    out.extend(FORMAT_VERSION.to_le_bytes());
+    out.extend(MAGIC);
+    out.extend(crc32fast::hash(&out).to_le_bytes());
+    out
+}
+
+pub(super) fn decode_footer(footer: &[u8]) -> Decoded<Extent> {
+    let mut input = Decoder(footer);
+    let summary = Extent { offset: input.u64()?, len: input.u32()? };
+    let (version, magic, crc) = (input.u32()?, input.take(MAGIC.len())?, input.u32()?);
+    if magic != MAGIC || crc != crc32fast::hash(&footer[..FOOTER_BYTES - 4]) {
+        return Err(Malformed("the table's footer fails its checksum"));
+    }
+    if version == FORMAT_VERSION {
+        Ok(summary)
+    } else {
+        Err(Malformed("the table has an unknown format version"))
+    }
+}
