@@ -1,0 +1,132 @@
+//! A lost or torn manifest, lost tables, and a manifest that grows.
+
+use std::fs;
+
+use ebbdb::{Fault, FileOp, Options};
+use ebbdb_tests::*;
+
+async fn with_20_tables() -> Disk {
+    let disk = Disk::new();
+    let db = disk.open_with(without_compaction(small())).await;
+    fill_overlapping(&db, 200, 100, 20).await;
+    db.close().await.unwrap();
+    assert_eq!(files(disk.path(), TABLE).len(), 20);
+    disk
+}
+
+#[test]
+fn a_deleted_emptied_zeroed_or_cut_manifest_is_an_error_that_touches_nothing() {
+    let damages: [fn(&std::path::Path); 5] = [
+        |path| fs::remove_file(path).unwrap(),
+        |path| edit(path, Vec::clear),
+        |path| edit(path, |bytes| bytes.fill(0)),
+        |path| edit(path, |bytes| bytes.truncate(24)),
+        |path| edit(path, |bytes| bytes.truncate(bytes.len() / 2)),
+    ];
+    run(async move || {
+        let original = with_20_tables().await;
+        for (index, damage) in damages.into_iter().enumerate() {
+            println!("damage {index}");
+            let disk = original.copy();
+            damage(&disk.path().join(MANIFEST));
+            let before = dir_image(disk.path());
+            let opened = disk.try_open(small().create_if_missing(true)).await;
+            assert_fails!(opened, ebbdb::Error::Corruption { .. });
+            assert_unchanged(disk.path(), &before);
+        }
+    });
+}
+
+#[test]
+fn a_manifest_append_torn_at_any_byte_opens_at_the_state_before_it() {
+    run_paused(async || {
+        let original = Sim::new(0);
+        let db = original.open().await;
+        fill(&db, 0..10, 100).await;
+        db.sync().await.unwrap();
+        until_quiet().await;
+        let start = original.fs.read(Sim::manifest()).unwrap().len();
+        original.fs.inject(Fault::crash().on(FileOp::Sync).path_suffix(MANIFEST).nth(1));
+        db.flush().await.unwrap_err();
+        let end = original.fs.read(Sim::manifest()).unwrap().len();
+        assert!(end > start);
+
+        for cut in start..=end {
+            let sim = original.fork(0);
+            sim.fs.truncate(Sim::manifest(), cut as u64).unwrap();
+            let db = sim.open().await;
+            fill(&db, 10..20, 100).await;
+            db.close().await.unwrap();
+            assert_holds(&sim.open().await, &pairs(0..20, 100)).await;
+        }
+    });
+}
+
+#[test]
+fn a_deleted_or_shortened_table_is_an_error_that_names_it() {
+    run(async || {
+        let original = with_20_tables().await;
+        for shorten_by in [None, Some(1), Some(500)] {
+            let disk = original.copy();
+            let table = files(disk.path(), TABLE).remove(7);
+            match shorten_by {
+                None => fs::remove_file(&table).unwrap(),
+                Some(cut) => edit(&table, |bytes| bytes.truncate(bytes.len() - cut)),
+            }
+            let scan = async { try_collect(disk.try_open(small()).await?.iter()).await };
+            assert_fails!(scan.await, error if is_corruption_of(error, &table));
+        }
+    });
+}
+
+async fn flush_over_the_same_keys(flushes: usize, key_len: usize) {
+    let sim = Sim::new(0);
+    let db = sim.open().await;
+    for round in 0..flushes {
+        db.put(value(round % 16, key_len), value(round, 10)).await.unwrap();
+        db.flush().await.unwrap();
+        if round % 100 == 0 {
+            let size = sim.fs.read(Sim::manifest()).unwrap().len();
+            assert!(size < 4 * MIB, "{size} bytes after {round} flushes");
+        }
+    }
+    sim.fs.power_loss();
+    let before = sim.fs.operations();
+    let db = sim.open().await;
+    assert!(sim.fs.operations() - before < 500);
+    let mut expected: Vec<Pair> = (flushes - 16..flushes)
+        .map(|round| (value(round % 16, key_len), value(round, 10)))
+        .collect();
+    expected.sort();
+    assert_holds(&db, &expected).await;
+}
+
+#[test]
+fn the_manifest_follows_live_state_and_not_history() {
+    // Long keys make long edits: 16 MiB of them in all.
+    run(async || flush_over_the_same_keys(2000, 4 * KIB).await);
+}
+
+#[test]
+#[ignore = "full size"]
+fn the_manifest_follows_live_state_over_50_000_flushes() {
+    run(async || flush_over_the_same_keys(50_000, 200).await);
+}
+
+#[test]
+fn a_large_live_state_is_not_rewritten_at_every_edit() {
+    run(async || {
+        let sim = Sim::new(0);
+        let db = sim.open_with(without_compaction(Options::default())).await;
+        sim.fs.start_trace();
+        for round in 0..100 {
+            db.put(value(round, 64 * KIB), "").await.unwrap();
+            db.flush().await.unwrap();
+        }
+        assert!(sim.fs.read(Sim::manifest()).unwrap().len() > 4 * MIB);
+        let rewrites = sim.fs.trace().iter().filter(|entry| entry.op == FileOp::Rename).count();
+        assert!(rewrites < 10, "{rewrites} rewrites");
+        db.close().await.unwrap();
+        assert_eq!(collect(sim.open().await.iter()).await.len(), 100);
+    });
+}
