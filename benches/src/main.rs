@@ -1,0 +1,125 @@
+//! Measures ebbdb side by side with LevelDB, RocksDB, fjall and SurrealKV, on Linux.
+//!
+//! ```sh
+//! benches/install-peers
+//! cargo run --release -p ebbdb-bench --features peers -- run
+//! ```
+
+mod data;
+mod engines;
+mod report;
+mod results;
+mod runner;
+mod system;
+mod workloads;
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::{Args, Parser};
+
+use crate::{
+    engines::Engine,
+    results::Results,
+    runner::Setup,
+    workloads::catalog::{self, Workload},
+};
+
+/// Measures ebbdb side by side with LevelDB, RocksDB, fjall and SurrealKV
+#[derive(Debug, Parser)]
+enum Command {
+    /// Run workloads on engines, interleaved, then write the table and the chart
+    Run {
+        /// Names, prefixes such as 'get*', or the groups standard, large and all
+        #[arg(default_value = "standard", value_delimiter = ',')]
+        workloads: Vec<String>,
+        /// Separated by commas [default: all that are present]
+        #[arg(long, value_delimiter = ',')]
+        engines: Vec<Engine>,
+        /// How many times to run everything; the report shows medians
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+        rounds: u32,
+        #[command(flatten)]
+        setup: Setup,
+        #[command(flatten)]
+        files: Files,
+    },
+    /// Write the table and the chart from the results so far
+    Render(Files),
+    /// List the workloads
+    List,
+    /// Run one workload on one engine in this very process, for a profiler
+    ///
+    /// The loaded directory that reads need is kept from one call to the next, and is made first
+    /// if it is absent. `one load ENGINE` makes it anew.
+    One(Single),
+    #[command(hide = true)]
+    Child(Single),
+    #[command(hide = true)]
+    Probe { engine: Engine },
+}
+
+#[derive(Debug, Args)]
+struct Single {
+    #[arg(value_parser = catalog::find)]
+    workload: &'static Workload,
+    engine: Engine,
+    #[command(flatten)]
+    setup: Setup,
+}
+
+#[derive(Debug, Args)]
+struct Files {
+    /// Every round's figures; a run replaces only those that it measures again
+    #[arg(long, default_value = "target/bench/results.json")]
+    results: PathBuf,
+    /// The Markdown table [default: beside the results]
+    #[arg(long)]
+    table: Option<PathBuf>,
+    /// The SVG chart [default: beside the results]
+    #[arg(long)]
+    chart: Option<PathBuf>,
+}
+
+impl Files {
+    fn render(self) -> Result<()> {
+        let results = Results::read(&self.results)?;
+        let table = report::table::render(&results);
+        print!("{table}");
+        fs::write(self.table.unwrap_or(self.results.with_extension("md")), table)?;
+        let chart = report::chart::render(&results);
+        Ok(fs::write(self.chart.unwrap_or(self.results.with_extension("svg")), chart)?)
+    }
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Run { workloads, engines, rounds, setup, files } => {
+            let workloads = catalog::select(&workloads)?;
+            let engines = if engines.is_empty() { &Engine::ALL[..] } else { &engines };
+            let engines = engines.iter().copied().collect();
+            let failures = setup.run_rounds(&workloads, &engines, rounds, &files.results)?;
+            files.render()?;
+            ensure!(failures == 0, "{failures} measurements failed");
+        }
+        Command::Render(files) => files.render()?,
+        Command::List => {
+            for Workload { name, seconds, .. } in catalog::WORKLOADS {
+                println!("{name:20} time limit {seconds} s");
+            }
+        }
+        Command::One(Single { workload, engine, setup }) => {
+            let run = || setup.run_prepared(workload, engine);
+            let sample = setup.with_directory(workload, engine, run)?;
+            println!("{}", serde_json::to_string_pretty(&sample)?);
+        }
+        Command::Child(Single { workload, engine, setup }) => {
+            println!("{}", serde_json::to_string(&setup.run_prepared(workload, engine)?)?);
+        }
+        Command::Probe { engine } => {
+            let version = engine.version().map_err(|error| format!("{error:#}"));
+            println!("{}", serde_json::to_string(&version)?);
+        }
+    }
+    Ok(())
+}

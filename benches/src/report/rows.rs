@@ -1,0 +1,129 @@
+//! The report's rows: which figure of which workload, and what it should reach.
+
+use self::Target::{AtLeast, AtMost, Ratio, Reported};
+use crate::workloads::Metric::{self, *};
+
+/// The default budget of 256 MiB, plus 15%.
+const MEMORY_CEILING_MIB: f64 = 294.0;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Reported,
+    /// ebbdb's figure over the best peer's is this or better.
+    Ratio(f64),
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub workload: &'static str,
+    pub metric: Metric,
+    pub target: Target,
+    pub label: &'static str,
+}
+
+impl Row {
+    pub fn higher_is_better(&self) -> bool {
+        matches!(self.metric, Rate | Operations | Flatness | Overlap)
+    }
+
+    pub fn unit(&self) -> &'static str {
+        match self.metric {
+            Rate => "k/s",
+            Operations => "",
+            Flatness | Overlap | WrittenPerStored => "×",
+            DiskMib | PeakResidentMib => "MiB",
+            ReopenMs | PutP999Ms | WorstPutMs | WorstTimerDelayMs | LogSyncMs | QuickCloseMs => {
+                "ms"
+            }
+        }
+    }
+}
+
+const fn row(workload: &'static str, metric: Metric, target: Target, label: &'static str) -> Row {
+    Row { workload, metric, target, label }
+}
+
+pub static SECTIONS: [(&str, &[Row]); 3] =
+    [("Targets", TARGETS), ("Other workloads", OTHERS), ("Ten times the pairs", LARGE)];
+
+const TARGETS: &[Row] = &[
+    row("put-1", Rate, Ratio(1.25), "put, 1 task"),
+    row("put-main", Rate, Ratio(1.0), "put, in the body of `#[tokio::main]`"),
+    row("put-64", Rate, Ratio(4.0), "put, 64 tasks"),
+    row("put-64-pool", Rate, Ratio(4.0), "put, 64 tasks, peers by `spawn_blocking`"),
+    row("put-sync-1", Rate, Ratio(1.0), "synced put, 1 task"),
+    row("put-sync-64", Rate, Ratio(2.0), "synced put, 64 tasks or threads"),
+    row("load", Rate, Ratio(2.0), "load in batches of 1,000"),
+    row("get", Rate, Ratio(2.0), "get, 2 tasks, uniform"),
+    row("get-hot", Rate, Ratio(3.0), "get, 2 tasks, 10,000 hot keys"),
+    row("get-missing", Rate, Ratio(2.0), "get, 2 tasks, missing keys"),
+    row("seek", Rate, Ratio(1.5), "seek and read 10, 2 tasks"),
+    row("scan", Rate, Ratio(1.5), "full scan by cursor"),
+    row("queue", Rate, Ratio(20.0), "queue, up to 12,000 rounds"),
+    row("queue", Operations, Reported, "the same: rounds done within the time limit"),
+    row("queue-long", Flatness, AtLeast(0.8), "long queue: last tenth's rate over the first's"),
+    row("put-16k", Rate, Ratio(2.0), "put of 16 KiB values"),
+    row("put-16k", WrittenPerStored, AtMost(2.2), "16 KiB values: bytes written per byte stored"),
+    row("latency", PutP999Ms, Ratio(1.0), "8 tasks putting 1 KiB: p99.9"),
+    row("latency", WorstPutMs, Ratio(1.0), "the same: worst put"),
+    row("latency", WorstTimerDelayMs, Ratio(0.5), "the same: worst delay of a 1 ms timer"),
+    row("latency", LogSyncMs, Reported, "the same: the log's sync afterwards"),
+    row("latency", QuickCloseMs, AtMost(50.0), "the same: `close_within(0)` after that sync"),
+    row("load", DiskMib, Ratio(1.1), "disk used after the load"),
+    row("load", WrittenPerStored, Ratio(1.1), "bytes written per byte stored"),
+    row("load", PeakResidentMib, AtMost(MEMORY_CEILING_MIB), "peak memory: load, reopen, read"),
+    row("load", ReopenMs, AtMost(20.0), "reopen after `close()`"),
+];
+
+const OTHERS: &[Row] = &[
+    row("ycsb-a", Rate, Reported, "YCSB A: 50% gets, 50% updates"),
+    row("ycsb-b", Rate, Reported, "YCSB B: 95% gets, 5% updates"),
+    row("ycsb-c", Rate, Reported, "YCSB C: gets"),
+    row("ycsb-d", Rate, Reported, "YCSB D: 95% recent gets, 5% inserts"),
+    row("ycsb-e", Rate, Reported, "YCSB E: 95% short scans, 5% inserts"),
+    row("ycsb-f", Rate, Reported, "YCSB F: 50% gets, 50% get and update"),
+    row("put-sequential", Rate, Reported, "sequential fill, 1 task"),
+    row("latency", Rate, Reported, "8 tasks putting 1 KiB"),
+    row("queue-long", Rate, Reported, "long queue"),
+    row("scan-reverse", Rate, Reported, "reverse scan by cursor"),
+    row("scan-stream", Rate, Reported, "full scan by `Stream`"),
+    row("put-current-thread", Rate, Reported, "put, on `current_thread`"),
+    row("get-current-thread", Rate, Reported, "get, 2 tasks, on `current_thread`"),
+    row("get-cold", Rate, Reported, "cold get, 64 tasks, peers by `spawn_blocking`"),
+    row("get-cold", Overlap, Reported, "the same: rate over that of 1 task"),
+    row("get-cold", WorstTimerDelayMs, Reported, "the same: worst delay of a 1 ms timer"),
+];
+
+const LARGE: &[Row] = &[
+    row("large-load", Rate, Ratio(1.0), "load in batches of 1,000"),
+    row("large-get", Rate, Ratio(1.0), "get, 2 tasks, uniform"),
+    row("large-get-missing", Rate, Ratio(1.0), "get, 2 tasks, missing keys"),
+    row("large-seek", Rate, Ratio(1.0), "seek and read 10, 2 tasks"),
+    row("large-scan", Rate, Ratio(1.0), "full scan by cursor"),
+    row("large-load", DiskMib, Reported, "disk used after the load"),
+    row("large-load", WrittenPerStored, Reported, "bytes written per byte stored"),
+    row(
+        "large-load",
+        PeakResidentMib,
+        AtMost(MEMORY_CEILING_MIB),
+        "peak memory: load, reopen, read",
+    ),
+    row("large-load", ReopenMs, Reported, "reopen after `close()`"),
+];
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::workloads::catalog::WORKLOADS;
+
+    #[test]
+    fn rows_and_workloads_name_each_other() {
+        let rows = SECTIONS.iter().flat_map(|(_, rows)| *rows);
+        let shown: BTreeSet<_> = rows.map(|row| row.workload).collect();
+        assert_eq!(shown, WORKLOADS.iter().map(|workload| workload.name).collect());
+    }
+}

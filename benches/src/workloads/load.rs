@@ -1,0 +1,68 @@
+//! Loads all pairs in batches, reopens and reads them back, all in one process.
+//!
+//! The directory is left with everything in tables and no compaction due, in the shape that the
+//! engine chose for itself: nothing is compacted by hand.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::{
+    Job, Metric, Sample,
+    drive::{Callers, Limit, drive},
+    milliseconds,
+    read::{self, Read},
+};
+use crate::{
+    data::{self, KEY_BYTES, Shuffle, VALUE_BYTES},
+    engines::Store,
+    system,
+};
+
+const BATCH_PAIRS: u64 = 1000;
+
+pub async fn load<S: Store>(job: &Job) -> Result<Sample> {
+    let (pairs, shuffle) = (job.pairs, Shuffle::new(job.pairs));
+    let store = job.open::<S>().await?;
+    let run = drive(Callers::Tasks(1), Limit::steps(pairs.div_ceil(BATCH_PAIRS)), |mut steps| {
+        let store = store.clone();
+        async move {
+            let mut batch = Vec::new();
+            while let Some(step) = steps.take() {
+                let positions = step * BATCH_PAIRS..pairs.min((step + 1) * BATCH_PAIRS);
+                batch.clear();
+                batch.extend(positions.map(|position| data::pair(2 * shuffle.at(position))));
+                store.put_batch(&batch).await?;
+            }
+            Ok(steps)
+        }
+    })
+    .await?;
+    system::settle().await?;
+    store.close().await?;
+
+    let began = Instant::now();
+    let store = job.open::<S>().await?;
+    let reopen = began.elapsed();
+    store.flush_recovered().await?;
+    system::settle().await?;
+    store.close().await?;
+
+    let stored = pairs * (KEY_BYTES + VALUE_BYTES) as u64;
+    let sample = Sample::from([
+        (Metric::Rate, run.thousands_per_second() * pairs as f64 / run.count() as f64),
+        (Metric::Operations, pairs as f64),
+        (Metric::ReopenMs, milliseconds(reopen)),
+        (Metric::WrittenPerStored, system::bytes_written()? as f64 / stored as f64),
+        (Metric::DiskMib, system::disk_used_mib(&job.directory)?),
+    ]);
+
+    // The gets fill the cache, so that the peak of memory includes it.
+    let store = job.open::<S>().await?;
+    read::repeat(&store, Read::Scan, pairs, Limit::steps(1), 0).await?;
+    read::repeat(&store, Read::Get, pairs, Limit::time(job.time), 0).await?;
+    // Reads can trigger compactions too.
+    system::settle().await?;
+    store.close().await?;
+    Ok(sample)
+}
