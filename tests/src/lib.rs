@@ -4,6 +4,7 @@ mod data;
 mod errors;
 mod files;
 mod load;
+mod manual;
 pub mod model;
 mod order;
 mod run;
