@@ -70,6 +70,12 @@ pub fn spawn_put(db: &Db, (key, value): Pair) -> JoinHandle<Result<()>> {
     tokio::spawn(async move { db.put(key, value).await })
 }
 
+/// Seals the memtable and starts its flush, in a task of its own.
+pub fn spawn_flush(db: &Db) -> JoinHandle<Result<()>> {
+    let db = db.clone();
+    tokio::spawn(async move { db.flush().await })
+}
+
 /// Under paused time, with flushes or compactions held, puts until one put gets no answer.
 /// Returns every pair in key order, that one's included, and its task.
 pub async fn put_until_stalled(db: &Db) -> (Vec<Pair>, JoinHandle<Result<()>>) {

@@ -210,14 +210,15 @@ fn close_within_still_awaits_the_work_that_it_cancels() {
         let disk = Disk::new();
         let db = disk.open().await;
         let trap = disk.watch.trap(TABLE, Call::is_write);
-        fill(&db, 0..80, KIB).await;
+        fill(&db, 0..20, KIB).await;
+        spawn_flush(&db);
         trap.sprung().await;
 
         let mut closing = db.close_within(Duration::ZERO).boxed();
         assert_waits("close_within", &mut closing).await;
         drop(trap);
         closing.await.unwrap();
-        assert_holds(&disk.open().await, &pairs(0..80, KIB)).await;
+        assert_holds(&disk.open().await, &pairs(0..20, KIB)).await;
     });
 }
 

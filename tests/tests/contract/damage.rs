@@ -130,10 +130,7 @@ fn damage_to_the_manifest_is_reported() {
             let disk = original.copy();
             let manifest = disk.path().join(MANIFEST);
             flip_bit(&manifest, at);
-            // Only the mark of the clean close may go unnoticed, since nothing depends on it.
-            if at < len - 1 || read_all(&disk.copy(), COUNT).await.is_err() {
-                assert_corrupt(&disk, COUNT, &manifest).await;
-            }
+            assert_corrupt(&disk, COUNT, &manifest).await;
         }
     });
 }

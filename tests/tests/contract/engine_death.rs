@@ -74,7 +74,8 @@ fn the_lock_outlasts_the_last_file_operation() {
         let home = multi_thread();
         let db = disk.open_with(small().runtime(home.handle().clone())).await;
         let trap = disk.watch.trap(TABLE, Call::is_write);
-        fill(&db, 0..80, KIB).await;
+        fill(&db, 0..20, KIB).await;
+        spawn_flush(&db);
         trap.sprung().await;
         let metrics = home.metrics();
         home.shutdown_background();
@@ -84,7 +85,7 @@ fn the_lock_outlasts_the_last_file_operation() {
 
         drop(trap);
         until("the lock is free", || !disk.is_locked()).await;
-        assert_holds(&disk.open().await, &pairs(0..80, KIB)).await;
+        assert_holds(&disk.open().await, &pairs(0..20, KIB)).await;
         drop(db);
     });
 }

@@ -31,14 +31,13 @@ fn closing_under_eight_writers_stalled_on_level_0_keeps_exactly_the_acknowledged
         let hold = gate.hold(Work::Compaction);
         let writers = Writers::start(&db, 8, KIB);
         hold.reached().await;
+        until("level 0 is crowded", || db.stats().levels[0].tables >= 8).await;
         until("all eight are stalled", || {
             let stats = db.stats();
             stats.stall == Some(Stall::Level0) && stats.queued_writes == 8
         })
         .await;
-        let stats = db.stats();
-        assert_eq!(stats.stall, Some(Stall::Level0));
-        assert!(stats.levels[0].tables >= 8, "{stats:?}");
+        assert_eq!(db.stats().stall, Some(Stall::Level0));
 
         let closing = db.close();
         let acknowledged = writers.join_closed().await;

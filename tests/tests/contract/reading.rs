@@ -82,9 +82,9 @@ fn scans_can_leave_the_cache_unfilled() {
         assert_both_ways(|| db.iter().fill_cache(false), &pairs(0..2000, KIB)).await;
         let mut cursor = db.cursor().fill_cache(false);
         while cursor.next().await.unwrap() {}
-        assert!(db.stats().cache_bytes < 100 * KIB, "{:?}", db.stats());
-        collect(db.iter()).await;
-        assert!(db.stats().cache_bytes > 2000 * KIB, "{:?}", db.stats());
+        assert!(db.stats().cache_bytes < 50 * KIB, "{:?}", db.stats());
+        collect(db.range(..key(100))).await;
+        assert!(db.stats().cache_bytes > 100 * KIB, "{:?}", db.stats());
     });
 }
 

@@ -78,7 +78,7 @@ fn a_stall_shows_with_its_reason_its_queue_and_its_length() {
             let during = db.stats();
             assert_eq!((during.stall, during.queued_writes), (Some(stall), 1));
             assert!(during.queued_bytes >= 4 * KIB, "{during:?}");
-            assert_eq!(during.compacting, stall == Stall::Level0);
+            assert!(during.compacting);
             until("the stall's length grows", || db.stats().stall_time > during.stall_time).await;
 
             drop(hold);

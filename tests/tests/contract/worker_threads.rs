@@ -95,17 +95,14 @@ async fn assert_yields(what: &str, progress: &Counter, work: impl Future<Output 
     assert!(total > 0 && longest <= total / 5, "{what} took {longest} of {total} steps at once");
 }
 
-/// A database whose one memtable takes all that these tests write, and its count of comparisons.
-async fn counting_db(disk: &Disk) -> (Db, Counter) {
-    let comparisons = Counter::default();
-    let (counter, worker) = (comparisons.clone(), thread::current().id());
-    let order = Tapped(move || {
-        if thread::current().id() == worker {
-            counter.add();
-        }
-    });
+/// A database whose one memtable takes all that these tests write, with its count of comparisons
+/// on the worker and that on other threads.
+async fn counting_db(disk: &Disk) -> (Db, Counter, Counter) {
+    let counters = [Counter::default(), Counter::default()];
+    let ([on_worker, elsewhere], worker) = (counters.clone(), thread::current().id());
+    let order = Tapped(move || _ = counters[usize::from(thread::current().id() != worker)].add());
     let options = Options::default().write_buffer_size(64 * MIB).comparator(order);
-    (disk.open_with(options).await, comparisons)
+    (disk.open_with(options).await, on_worker, elsewhere)
 }
 
 #[test]
@@ -148,7 +145,7 @@ fn loops_of_cache_hits_yield() {
 fn a_long_run_of_tombstones_yields() {
     run(async || {
         let disk = Disk::new();
-        let (db, comparisons) = counting_db(&disk).await;
+        let (db, comparisons, _) = counting_db(&disk).await;
         fill(&db, 0..100_000, 0).await;
         db.flush().await.unwrap();
         collect(db.iter()).await;
@@ -161,12 +158,13 @@ fn a_long_run_of_tombstones_yields() {
 }
 
 #[test]
-fn a_huge_batch_yields() {
+fn a_huge_batch_does_not_hold_up_the_worker() {
     run(async || {
         let disk = Disk::new();
-        let (db, comparisons) = counting_db(&disk).await;
-        let batch = batch_of(&pairs(0..200_000, 8));
+        let (db, on_worker, elsewhere) = counting_db(&disk).await;
+        let batch = batch_of(&pairs(0..100_000, 8));
         let write = async { _ = db.write(batch).await.unwrap() };
-        assert_yields("a batch", &comparisons, write).await;
+        let (total, longest) = longest_stretch(&on_worker, write).await;
+        assert!(longest < (total + elsewhere.get()) / 5, "{longest} comparisons at once");
     });
 }

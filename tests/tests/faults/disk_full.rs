@@ -83,13 +83,18 @@ fn a_failed_manifest_sync_keeps_old_and_new_tables_and_ends_that_manifest() {
             sim.fs.start_trace();
             db.compact_range(..).await.unwrap_err();
             assert_holds(&db, &pairs(0..200, KIB)).await;
-            db.close().await.unwrap_err();
-
+            until_quiet().await;
             let tables = sim.files(TABLE);
             assert!(tables.len() > inputs.len() && tables.starts_with(&inputs), "{tables:?}");
+
+            // Half of the runs reopen from the manifest in doubt, which a close would replace.
+            if seed % 4 < 2 {
+                db.close().await.unwrap_err();
+            }
             let trace = sim.fs.trace();
             let mut later = trace.iter().skip_while(|entry| entry.error.is_none()).skip(1);
             assert!(later.all(|entry| entry.path != Sim::manifest()), "{trace:#?}");
+            sim.fs.crash();
             if !bytes_kept {
                 sim.fs.power_loss();
             }

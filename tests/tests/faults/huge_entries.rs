@@ -31,6 +31,12 @@ fn lengths_around_65_536_are_exact() {
 }
 
 #[test]
+fn a_value_above_the_whole_budget_is_exact() {
+    run(async || survives_replay_and_compaction(pairs(0..1, 4 * MIB)).await);
+}
+
+#[test]
+#[ignore = "full size"]
 fn a_value_of_64_mib_is_exact() {
     run(async || survives_replay_and_compaction(pairs(0..1, 64 * MIB)).await);
 }

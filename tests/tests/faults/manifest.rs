@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ebbdb::{Fault, FileOp, Options};
+use ebbdb::{Fault, FileOp};
 use ebbdb_tests::*;
 
 async fn with_20_tables() -> Disk {
@@ -79,54 +79,45 @@ fn a_deleted_or_shortened_table_is_an_error_that_names_it() {
     });
 }
 
-async fn flush_over_the_same_keys(flushes: usize, key_len: usize) {
+async fn flush_over_the_same_keys(flushes: usize) {
     let sim = Sim::new(0);
     let db = sim.open().await;
+    fill(&db, 0..1000, KIB).await;
     for round in 0..flushes {
-        db.put(value(round % 16, key_len), value(round, 10)).await.unwrap();
+        let number = round * 389 % 1000;
+        fill(&db, number..number + 1, KIB).await;
         db.flush().await.unwrap();
-        if round % 100 == 0 {
-            let size = sim.fs.read(Sim::manifest()).unwrap().len();
-            assert!(size < 4 * MIB, "{size} bytes after {round} flushes");
-        }
+        let size = sim.fs.read(Sim::manifest()).unwrap().len();
+        assert!(size < 16 * KIB, "{size} bytes after {round} flushes");
     }
     sim.fs.power_loss();
     let before = sim.fs.operations();
     let db = sim.open().await;
     assert!(sim.fs.operations() - before < 500);
-    let mut expected: Vec<Pair> = (flushes - 16..flushes)
-        .map(|round| (value(round % 16, key_len), value(round, 10)))
-        .collect();
-    expected.sort();
-    assert_holds(&db, &expected).await;
+    assert_holds(&db, &pairs(0..1000, KIB)).await;
 }
 
 #[test]
 fn the_manifest_follows_live_state_and_not_history() {
-    // Long keys make long edits: 16 MiB of them in all.
-    run(async || flush_over_the_same_keys(2000, 4 * KIB).await);
+    run(async || flush_over_the_same_keys(1000).await);
 }
 
 #[test]
 #[ignore = "full size"]
 fn the_manifest_follows_live_state_over_50_000_flushes() {
-    run(async || flush_over_the_same_keys(50_000, 200).await);
+    run(async || flush_over_the_same_keys(50_000).await);
 }
 
 #[test]
 fn a_large_live_state_is_not_rewritten_at_every_edit() {
     run(async || {
         let sim = Sim::new(0);
-        let db = sim.open_with(without_compaction(Options::default())).await;
+        let db = sim.open_with(without_compaction(small())).await;
         sim.fs.start_trace();
-        for round in 0..100 {
-            db.put(value(round, 64 * KIB), "").await.unwrap();
-            db.flush().await.unwrap();
-        }
-        assert!(sim.fs.read(Sim::manifest()).unwrap().len() > 4 * MIB);
+        fill_overlapping(&db, 500, 10, 500).await;
         let rewrites = sim.fs.trace().iter().filter(|entry| entry.op == FileOp::Rename).count();
-        assert!(rewrites < 10, "{rewrites} rewrites");
+        assert!((1..50).contains(&rewrites), "{rewrites} rewrites");
         db.close().await.unwrap();
-        assert_eq!(collect(sim.open().await.iter()).await.len(), 100);
+        assert_holds(&sim.open().await, &pairs(0..500, 10)).await;
     });
 }

@@ -3,32 +3,50 @@
 use ebbdb::{Durability, Fault, Work};
 use ebbdb_tests::*;
 
+/// Loses power with 25 synced pairs in two logs, then at each step of recovery in turn.
+async fn crash_through_recovery(seed: u64) -> Sim {
+    let sim = Sim::new(seed);
+    let db = sim.open_with(small().durability(Durability::Sync)).await;
+    let hold = sim.fs.hold(Work::Flush);
+    fill(&db, 0..20, KIB).await;
+    spawn_flush(&db);
+    until_quiet().await;
+    fill(&db, 20..25, KIB).await;
+    assert!(sim.files(LOG).len() >= 2 && sim.files(TABLE).is_empty());
+    sim.fs.power_loss();
+    drop(hold);
+    db.close().await.unwrap_err();
+
+    for step in 1..150 {
+        sim.fs.inject(Fault::power_loss().nth(step));
+        let opened = sim.try_open(small()).await;
+        sim.fs.clear_faults();
+        if let Ok(db) = opened {
+            assert!(step > 5);
+            sim.fs.power_loss();
+            _ = db.close().await;
+            break;
+        }
+    }
+    sim
+}
+
 #[test]
 fn synced_writes_in_several_logs_survive_repeated_crashes_in_recovery() {
     run_paused(async || {
         for seed in seeds(4) {
-            let sim = Sim::new(seed);
-            let db = sim.open_with(small().durability(Durability::Sync)).await;
-            let hold = sim.fs.hold(Work::Flush);
-            fill(&db, 0..80, KIB).await;
-            until_quiet().await;
-            assert!(sim.files(LOG).len() >= 2 && sim.files(TABLE).is_empty());
-            sim.fs.power_loss();
-            drop(hold);
-            db.close().await.unwrap_err();
+            let sim = crash_through_recovery(seed).await;
+            assert_holds(&sim.open().await, &pairs(0..25, KIB)).await;
+        }
+    });
+}
 
-            for step in 1.. {
-                sim.fs.inject(Fault::power_loss().nth(step));
-                let opened = sim.try_open(small()).await;
-                sim.fs.clear_faults();
-                if let Ok(db) = opened {
-                    assert!(step > 5);
-                    sim.fs.power_loss();
-                    _ = db.close().await;
-                    break;
-                }
-            }
-            assert_holds(&sim.open().await, &pairs(0..80, KIB)).await;
+#[test]
+fn repeated_crashes_in_recovery_do_not_pile_up_files() {
+    run_paused(async || {
+        for seed in seeds(4) {
+            let files = crash_through_recovery(seed).await.fs.files().len();
+            assert!(files < 30, "{files} files");
         }
     });
 }

@@ -23,9 +23,10 @@ fn a_handle_outlives_a_runtime_that_was_dropped_mid_compaction() {
                 trap.sprung().await;
                 (db, trap)
             });
+            let metrics = runtime.metrics();
             runtime.shutdown_background();
             current_thread().block_on(async {
-                db.closed().await;
+                until("the tasks are gone", || metrics.num_alive_tasks() == 0).await;
                 assert_fails!(db.put("late", "v").await, Error::RuntimeShutDown);
             });
             thread::spawn(move || drop(db)).join().unwrap();

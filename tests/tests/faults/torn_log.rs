@@ -71,7 +71,9 @@ fn cutting_the_older_of_two_synced_logs_is_corruption() {
         let _hold = original.fs.hold(Work::Flush);
         db.put("a", "value a").await.unwrap();
         let (older, first_record) = log_with(&original, b"value a");
-        fill(&db, 0..80, KIB).await;
+        fill(&db, 0..20, KIB).await;
+        spawn_flush(&db);
+        until_quiet().await;
         db.put("y", "value y").await.unwrap();
         db.put("z", "value z").await.unwrap();
         assert_ne!(log_with(&original, b"value y").0, older);
@@ -92,7 +94,9 @@ fn losing_the_newer_of_two_logs_is_corruption() {
         let sim = Sim::new(0);
         let db = sim.open_with(small().durability(Durability::Sync)).await;
         let _hold = sim.fs.hold(Work::Flush);
-        fill(&db, 0..80, KIB).await;
+        fill(&db, 0..20, KIB).await;
+        spawn_flush(&db);
+        until_quiet().await;
         db.put("z", "value z").await.unwrap();
         let (newer, _) = log_with(&sim, b"value z");
         let sim = sim.fork(0);
