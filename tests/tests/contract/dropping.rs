@@ -8,7 +8,8 @@ use futures_util::FutureExt;
 
 #[test]
 fn any_handle_keeps_the_database_open_and_the_last_one_closes_it() {
-    let keepers: [fn(&Db) -> Box<dyn Any>; 5] = [
+    type Keeper = fn(&Db) -> Box<dyn Any>;
+    let keepers: [Keeper; 5] = [
         |db| Box::new(db.clone()),
         |db| Box::new(db.iter()),
         |db| Box::new(db.cursor()),

@@ -35,8 +35,8 @@ fn agrees_on_the_real_file_system() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes about a minute"]
 fn agrees_over_many_seeds() {
-    on_the_simulator(Order::Bytewise, 1000);
-    on_the_simulator(Order::Reverse, 500);
+    on_the_simulator(Order::Bytewise, 300);
+    on_the_simulator(Order::Reverse, 150);
 }
