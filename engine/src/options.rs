@@ -179,7 +179,8 @@ impl Options {
     }
 
     /// The size in bytes at which compaction starts a new table. Default: half of the write buffer,
-    /// and at least 64 KiB. From 1 KiB to 1 GiB.
+    /// and at least 64 KiB; it grows with the database, since each table keeps a little in memory.
+    /// From 1 KiB to 1 GiB.
     pub fn table_size(self, bytes: usize) -> Self {
         Self { table_size: Some(bytes), ..self }
     }
@@ -213,6 +214,7 @@ impl Options {
         let queue_bytes = (budget / 64).min(4 * MIB);
         // For the buffers of flush and compaction, and for what the allocator keeps.
         let working_bytes = budget / 32;
+        let cache_bytes = budget - 2 * write_buffer - queue_bytes - working_bytes;
         if let Some(comparator) = &self.order.0 {
             check_name("comparator", comparator.name())?;
             if comparator.name() == Order::BYTEWISE_NAME {
@@ -233,7 +235,7 @@ impl Options {
             inline_io: self.inline_io,
             write_buffer_bytes: write_buffer,
             queue_bytes,
-            cache_bytes: budget - 2 * write_buffer - queue_bytes - working_bytes,
+            cache_bytes,
             block_bytes: within("block_size", self.block_size, 64..=16 * MIB)?,
             compression: self.compression,
             bloom_bits_per_key: within(
@@ -243,6 +245,10 @@ impl Options {
             )?,
             open_files_max: within("max_open_files", self.max_open_files, 16..=usize::MAX)?,
             table_bytes: within("table_size", table_size, KIB..=1024 * MIB)? as u64,
+            tables_wanted: self
+                .table_size
+                .is_none()
+                .then(|| (cache_bytes as u64 >> 15).clamp(8, 512)),
             level0: self.level0_triggers()?,
         })
     }
@@ -317,6 +323,17 @@ pub(crate) struct Config {
     pub compression: Compression,
     pub bloom_bits_per_key: usize,
     pub open_files_max: usize,
-    pub table_bytes: u64,
+    table_bytes: u64,
+    /// If the table size is not set, it grows to keep a database at about this many full tables.
+    tables_wanted: Option<u64>,
     pub level0: Level0Triggers,
+}
+
+impl Config {
+    /// The size of a full table in a tree of `tree_bytes`.
+    pub fn table_bytes(&self, tree_bytes: u64) -> u64 {
+        self.tables_wanted
+            .map_or(0, |tables| (tree_bytes / tables).min(1 << 30))
+            .max(self.table_bytes)
+    }
 }

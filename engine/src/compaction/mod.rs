@@ -55,7 +55,7 @@ async fn is_woken(context: &Context, signal: &Notify) -> bool {
 pub(crate) async fn run_cleaner(context: Arc<Context>) -> Result<()> {
     while is_woken(&context, &context.store.garbage.added).await {
         if !context.store.garbage.is_empty() {
-            context.run(Work::Cleanup, |context| Ok(context.store.delete_garbage())).await?;
+            context.delete_garbage().await?;
         }
     }
     Ok(())

@@ -32,6 +32,7 @@ pub(crate) struct Compaction {
     pub below: Vec<Run>,
     /// Whether the inputs can change level as they are.
     pub moves: bool,
+    pub table_bytes: u64,
 }
 
 impl Compaction {
@@ -42,8 +43,8 @@ impl Compaction {
         inputs: &[Arc<Table>],
     ) -> Self {
         let (order, target) = (&config.order, levels.tables(output_level));
-        let is_small =
-            |table: &Arc<Table>| table.weight() < config.table_bytes / SMALL_TABLE_DIVISOR;
+        let table_bytes = config.table_bytes(levels.weight);
+        let is_small = |table: &Arc<Table>| table.weight() < table_bytes / SMALL_TABLE_DIVISOR;
         let hull = Span::hull(inputs.iter().map(|table| table.span()), order)
             .filter(|_| level != output_level);
         let mut overlapped = hull.as_ref().map_or(0..0, |hull| overlap(target, hull, order));
@@ -62,7 +63,7 @@ impl Compaction {
         }
         let (overlapped, below) =
             (target[overlapped].to_vec(), levels.runs_below(output_level).to_vec());
-        Self { level, output_level, inputs: inputs.to_vec(), overlapped, below, moves }
+        Self { level, output_level, inputs: inputs.to_vec(), overlapped, below, moves, table_bytes }
     }
 
     /// Only the oldest tables may leave level 0, or older entries would end up above newer ones.

@@ -90,13 +90,7 @@ impl Rewrite {
             entries += table.summary.entries;
         }
         let merge = Merge::new(&store.config.order, [], &runs, Caching::Bypass);
-        Self::new(
-            store,
-            (merge, &deletes, entries),
-            below,
-            snapshots,
-            Some(store.config.table_bytes),
-        )
+        Self::new(store, (merge, &deletes, entries), below, snapshots, Some(compaction.table_bytes))
     }
 
     fn new(

@@ -8,7 +8,9 @@ use crate::encoding::codec::Decoder;
 use crate::encoding::entry::SeqNo;
 use crate::error::Error;
 
-/// A position in a database's commit order. A later commit compares greater, across reopens too.
+/// A position in a database's commit order. A later commit compares greater, across reopens too;
+/// only the positions of commits that a crash has lost are used again. An empty batch has the
+/// position of the commit before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Commit(pub(super) SeqNo);
 

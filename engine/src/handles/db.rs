@@ -108,7 +108,8 @@ impl Db {
 
     /// As [`close`](Self::close), but after `grace` it cancels flush and compaction at their next
     /// safe point. It still waits for that, and for the log's sync, so no write is lost; the next
-    /// open replays the log instead. On a runtime without timers, any `grace` counts as zero.
+    /// open replays the log instead. A `grace` above zero needs a runtime with timers; without them
+    /// the timer's task panics, and the close goes on as if `grace` were zero.
     pub fn close_within(&self, grace: Duration) -> impl Future<Output = Result<()>> + Send + use<> {
         self.close_after(Some(grace))
     }

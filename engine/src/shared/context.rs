@@ -82,6 +82,14 @@ impl Context {
             .map_err(Error::from_job)?
     }
 
+    pub async fn delete_garbage(self: &Arc<Self>) -> Result<()> {
+        self.run(Work::Cleanup, |context| {
+            context.store.delete_garbage();
+            Ok(())
+        })
+        .await
+    }
+
     /// Suspends writes for a failure of background work. Passes on an error that ends the engine.
     pub fn absorb(&self, result: Result<()>) -> Result<()> {
         match result {

@@ -92,6 +92,7 @@ fn check_no_log_is_unlisted(store: &Store, state: &State, files: &[FileName]) ->
 
 fn rebuild(store: &Arc<Store>, old: State) -> Result<Recovered> {
     let mut replay = Replay::new(store, open_tables(store, &old)?);
+    delete_newer_files(store, &old)?;
     let dropped_bytes =
         log::replay(&store.directory, &old.logs, old.closed_at, |last_seq, operations| {
             replay.apply(last_seq, operations)
@@ -123,6 +124,21 @@ fn rebuild(store: &Arc<Store>, old: State) -> Result<Recovered> {
     }
     tracing::info!(tables = manifest.state.tables.len(), replayed, "recovered");
     Ok(Recovered { manifest, levels, log, spare, created })
+}
+
+/// Frees the room of interrupted work before recovery needs any, so that a loop of crashes cannot
+/// fill the disk. No version of the manifest that a crash can bring back names these files.
+fn delete_newer_files(store: &Store, state: &State) -> Result<()> {
+    let files = store.directory.numbered_files()?;
+    // Otherwise the manifest may have lost edits, and the files may be all that is left of them.
+    if state.logs.iter().all(|log| files.contains(&FileKind::Log.named(*log))) {
+        files
+            .into_iter()
+            .filter(|name| name.id >= state.next_file)
+            .for_each(|name| store.garbage.add(name));
+        store.delete_garbage();
+    }
+    Ok(())
 }
 
 /// Queues for deletion every log and table that `state`, which must be durable, does not name.

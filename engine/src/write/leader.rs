@@ -292,7 +292,7 @@ impl Leader {
 
     async fn resume(&mut self) -> Result<()> {
         if self.context.lifecycle.failure().is_some() {
-            self.context.run(Work::Cleanup, |context| Ok(context.store.delete_garbage())).await?;
+            self.context.delete_garbage().await?;
             // Also the test of whether the cause is gone.
             self.flush_memtables(&self.context.lifecycle.abort.clone()).await?;
             self.context.lifecycle.check_open()?;
