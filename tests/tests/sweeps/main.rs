@@ -1,0 +1,14 @@
+//! One workload, interrupted at every point where it can be. Nothing here is sampled: each sweep
+//! counts the points in an undisturbed run and then visits them all.
+//!
+//! `EBBDB_SEED` picks another workload and schedule.
+
+mod case;
+mod client;
+mod closing;
+mod crashes;
+mod damage;
+mod dropped_futures;
+mod failures;
+mod state;
+mod workload;

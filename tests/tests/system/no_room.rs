@@ -1,0 +1,94 @@
+//! Writes that the kernel refuses for lack of room.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use ebbdb::{Db, Error, Options};
+use ebbdb_tests::*;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::process::under;
+
+/// Writes until that fails with `kind`. Then checks that reads go on, and that nothing is lost
+/// once there is room again.
+async fn run_out_of_room(
+    path: &Path,
+    options: Options,
+    kind: ErrorKind,
+    resume: bool,
+    set_scarce: impl Fn(bool),
+) {
+    let db = Db::open_with(path, options.clone()).await.unwrap();
+    set_scarce(true);
+    let Written { mut acknowledged, errors } = Writers::start(&db, 8, KIB).join().await;
+    for error in &errors {
+        let is_expected =
+            matches!(root_cause(error), Error::Io { source, .. } if source.kind() == kind);
+        assert!(is_expected, "{error:?}");
+    }
+    assert!(!acknowledged.is_empty());
+    assert_fails!(db.put("refused", "v").await, Error::WritesSuspended { .. });
+    assert_holds(&db, &acknowledged).await;
+
+    if resume {
+        set_scarce(false);
+        db.resume().await.unwrap();
+        db.put("resumed", "v").await.unwrap();
+        acknowledged.push((b"resumed".into(), b"v".into()));
+        db.close().await.unwrap();
+    } else {
+        db.close().await.unwrap_err();
+        set_scarce(false);
+    }
+    let db = Db::open_with(path, options).await.unwrap();
+    let mut found = collect(db.iter()).await;
+    let count = found.len();
+    found.retain(|pair| acknowledged.binary_search(pair).is_ok());
+    assert_same(&found, &acknowledged);
+    let unknown = errors.iter().filter(|error| error.outcome_unknown() && !resume).count();
+    assert!(count - found.len() <= unknown, "a refused write was applied");
+    db.close().await.unwrap();
+    Db::destroy(path).await.unwrap();
+}
+
+#[test]
+fn a_limit_on_file_size_suspends_writes_and_loses_nothing() {
+    under(&["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"], |directory| {
+        run_on(multi_thread, async move || {
+            let unlimited = getrlimit(Resource::Fsize);
+            // The limit stops a log in the first case, and a compaction's table in the second.
+            let cases = [(small().write_buffer_size(MIB), 100), (small().table_size(4 * MIB), 200)];
+            for (options, kib) in cases {
+                let limited = Rlimit { current: Some(kib * KIB as u64), ..unlimited };
+                for resume in [true, false] {
+                    let kind = ErrorKind::FileTooLarge;
+                    run_out_of_room(&directory, options.clone(), kind, resume, |scarce| {
+                        setrlimit(Resource::Fsize, if scarce { limited } else { unlimited })
+                            .unwrap();
+                    })
+                    .await;
+                }
+            }
+        });
+    });
+}
+
+#[test]
+#[ignore = "mounts a tmpfs, in a namespace of its own"]
+fn a_full_tmpfs_suspends_writes_and_loses_nothing() {
+    const MOUNT: &str =
+        "mount -t tmpfs -o size=8m tmpfs \"$EBBDB_TEST_CHILD_DIRECTORY\" && exec \"$@\"";
+    under(&["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"], |directory| {
+        run_on(multi_thread, async move || {
+            let (path, ballast) = (directory.join("db"), directory.join("ballast"));
+            for round in 0..40 {
+                let room = 400 * KIB + round * 28 * KIB;
+                run_out_of_room(&path, small(), ErrorKind::StorageFull, round % 2 == 0, |scarce| {
+                    fs::write(&ballast, vec![1; if scarce { 8 * MIB - room } else { 0 }]).unwrap();
+                })
+                .await;
+            }
+        });
+    });
+}
