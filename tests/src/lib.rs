@@ -9,6 +9,7 @@ pub mod model;
 mod order;
 mod run;
 mod scan;
+pub mod simulator;
 mod store;
 mod trace;
 mod wait;

@@ -1,0 +1,153 @@
+//! The record of one session. Stamps order its events in real time.
+
+use std::fmt;
+
+use ebbdb::{Commit, Durability};
+
+use super::Step;
+
+pub type CallId = usize;
+
+/// The end of a call that has none.
+pub(super) const NEVER: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Still running, or dropped. It may take effect, but not after a later write of its client.
+    Open,
+    Acknowledged(Durability),
+    Refused,
+    /// Invisible in this session, but recovery may find it.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Its facts hold, and its changes apply, at one point while it runs.
+    Write(Outcome),
+    /// Its facts hold at one point while it runs. Its changes are its own.
+    Read,
+    /// A look at the disk. It sees a prefix of the commit order, with every write that was
+    /// acknowledged before it began at this durability or a higher one.
+    Prefix(Durability),
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub name: &'static str,
+    pub client: usize,
+    pub kind: Kind,
+    pub steps: Vec<Step>,
+    pub commit: Option<Commit>,
+    /// When it was probably queued. This only decides which order the search tries first.
+    pub queued: u64,
+    /// The time by which it judged expiry, if that is not the clock's while it ran.
+    pub time: Option<u64>,
+    pub(super) begin: u64,
+    pub(super) end: u64,
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, client, kind, commit, begin, end, .. } = self;
+        let end = if *end == NEVER { String::new() } else { end.to_string() };
+        write!(f, "{name} by client {client} during {begin}..{end} ({kind:?}, {commit:?})")
+    }
+}
+
+#[derive(Debug)]
+pub struct History {
+    pub calls: Vec<Call>,
+    /// Whether a close has succeeded, which makes every acknowledged write durable.
+    pub is_closed: bool,
+    /// Each time that the clock has shown, with the stamp at which it began to.
+    times: Vec<(u64, u64)>,
+    stamps: u64,
+}
+
+impl History {
+    pub fn new(now: u64) -> Self {
+        Self { calls: Vec::new(), is_closed: false, times: vec![(0, now)], stamps: 0 }
+    }
+
+    pub fn stamp(&mut self) -> u64 {
+        self.stamps += 1;
+        self.stamps
+    }
+
+    pub fn begin(
+        &mut self,
+        name: &'static str,
+        client: usize,
+        kind: Kind,
+        steps: Vec<Step>,
+    ) -> CallId {
+        let begin = self.stamp();
+        self.calls.push(Call {
+            name,
+            client,
+            kind,
+            steps,
+            commit: None,
+            queued: begin,
+            time: None,
+            begin,
+            end: NEVER,
+        });
+        self.calls.len() - 1
+    }
+
+    pub fn end(&mut self, call: CallId) -> &mut Call {
+        self.calls[call].end = self.stamp();
+        &mut self.calls[call]
+    }
+
+    /// Notes that every write which was acknowledged before `stamp` is now durable.
+    pub fn note_synced(&mut self, stamp: u64) {
+        self.revise(stamp, |outcome| match outcome {
+            Outcome::Acknowledged(_) => Outcome::Acknowledged(Durability::Sync),
+            other => other,
+        });
+    }
+
+    /// Notes that every write which failed before `stamp` is now absent for good.
+    pub fn note_resumed(&mut self, stamp: u64) {
+        self.revise(
+            stamp,
+            |outcome| if outcome == Outcome::Unknown { Outcome::Refused } else { outcome },
+        );
+    }
+
+    fn revise(&mut self, before: u64, revised: impl Fn(Outcome) -> Outcome) {
+        for call in self.calls.iter_mut().filter(|call| call.end < before) {
+            if let Kind::Write(outcome) = &mut call.kind {
+                *outcome = revised(*outcome);
+            }
+        }
+    }
+
+    pub fn note_time(&mut self, now: u64) {
+        let stamp = self.stamp();
+        self.times.push((stamp, now));
+    }
+
+    /// Whether a write with a time to live may yet be committed.
+    pub fn has_unsettled_deadline(&self) -> bool {
+        let mut settled_clients = Vec::new();
+        self.calls.iter().rev().any(|call| {
+            if call.commit.is_some() && matches!(call.kind, Kind::Write(Outcome::Acknowledged(_))) {
+                settled_clients.push(call.client);
+            }
+            call.kind == Kind::Write(Outcome::Open)
+                && !settled_clients.contains(&call.client)
+                && call.steps.iter().any(|step| matches!(step, Step::Put(.., Some(_))))
+        })
+    }
+
+    /// The times by which `call` may have judged expiry.
+    pub(super) fn times_of(&self, call: &Call) -> Vec<u64> {
+        let at = |stamp| self.times.partition_point(|(since, _)| *since < stamp) - 1;
+        let during = || self.times[at(call.begin)..=at(call.end)].iter().map(|(_, now)| *now);
+        call.time.map_or_else(|| during().collect(), |now| vec![now])
+    }
+}

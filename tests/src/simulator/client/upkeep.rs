@@ -1,0 +1,99 @@
+//! Calls that change no data, and what clients do to the disk.
+
+use ebbdb::{Db, Durability, Error, WriteBatch};
+
+use super::{Client, audit};
+use crate::assert_fails;
+use crate::model::Order;
+use crate::simulator::Dice;
+use crate::simulator::coverage::Event;
+use crate::simulator::world::PATH;
+
+impl Client {
+    /// One of the calls that make earlier writes durable.
+    pub(super) async fn barrier(&mut self) {
+        let (db, began) = (self.db.clone(), self.session.history().stamp());
+        let done = match self.rng.u32(..3) {
+            0 => self.call("flush", db.flush()).await,
+            1 => self.call("sync", db.sync()).await,
+            _ => {
+                let call = self.begin_read("empty batch");
+                let commit = self
+                    .call("empty batch", db.write_with(WriteBatch::new(), Durability::Sync))
+                    .await;
+                self.session.history().end(call).commit = commit;
+                commit.map(drop)
+            }
+        };
+        if done.is_some() {
+            self.session.history().note_synced(began);
+        }
+    }
+
+    pub(super) async fn compact(&mut self) {
+        let (keyspace, (bounds, _)) =
+            (self.any_handle().keyspace, self.world.keys.any_range(&mut self.rng));
+        let is_whole = self.rng.bool();
+        let future = async {
+            if is_whole {
+                keyspace.compact_range(..).await
+            } else {
+                keyspace.compact_range(bounds).await
+            }
+        };
+        let done = self.call("compact_range", future).await;
+        self.world.coverage.add(Event::ManualCompaction, done.is_some());
+    }
+
+    pub(super) async fn inspect(&mut self) {
+        self.world.coverage.add(Event::AdmissionWait, self.db.stats().waiting_writers as u64);
+        let (keyspace, (bounds, _)) =
+            (self.any_handle().keyspace, self.world.keys.any_range(&mut self.rng));
+        self.call("approximate_size", keyspace.approximate_size(bounds)).await;
+    }
+
+    pub(super) fn break_disk(&mut self) {
+        // Once the session is ending, a fault would hit the next one unannounced.
+        if !self.session.has_faults
+            || self.session.is_closing()
+            || self.session.closed.is_cancelled()
+        {
+            return;
+        }
+        match self.rng.one_in(4) {
+            true => self.world.disk.arm_crash(&mut self.rng, 150),
+            false => self.world.disk.arm_failure(&mut self.rng),
+        }
+    }
+
+    pub(super) async fn resume(&mut self) {
+        if !self.rng.one_in(4) {
+            self.world.disk.mend();
+        }
+        let (db, began) = (self.db.clone(), self.session.history().stamp());
+        if self.call("resume", db.resume()).await.is_some() {
+            self.session.note(Event::Resume);
+            self.session.history().note_resumed(began);
+        }
+    }
+
+    /// On a sound disk, with no other caller, a write and a read of everything must succeed.
+    pub async fn check_service(mut self) {
+        let is_written = self.write_batch().await;
+        assert!(is_written, "progress: a write failed on a sound disk: {:?}", self.last_error);
+        let call = self.begin_read("audit");
+        let found = audit(&self.db, &self.world.keys).await;
+        self.observe(call, found.expect("progress: a read failed on a sound disk"));
+        self.session.history().end(call);
+    }
+
+    /// Calls that an open database must refuse.
+    pub async fn check_refusals(mut self) {
+        let options = self.world.options(&mut self.rng);
+        assert_fails!(Db::open_with(PATH, options.clone()).await, Error::Locked { .. });
+        assert_fails!(Db::destroy_with(PATH, options).await, Error::Locked { .. });
+        if self.world.keys.order != Order::Bytewise {
+            assert_fails!(self.db.prefix("a").try_next().await, Error::InvalidArgument { .. });
+        }
+    }
+}

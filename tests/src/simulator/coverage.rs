@@ -1,0 +1,80 @@
+//! Counts of what the runs exercised, so that a path which is never reached shows.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+macro_rules! events {
+    ($($event:ident $label:literal,)*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub(super) enum Event { $($event,)* }
+
+        const LABELS: &[&str] = &[$($label,)*];
+    };
+}
+
+events! {
+    FileOperation "file operations",
+    Session "sessions",
+    Write "writes acknowledged",
+    Get "gets",
+    ScanStep "scan steps",
+    CursorMove "cursor moves",
+    Snapshot "snapshots",
+    Flush "flushes",
+    Compaction "compactions",
+    ManualCompaction "calls of compact_range",
+    DeepTree "sessions with three levels or more",
+    ManifestRoll "sessions that rolled the manifest",
+    Stall "sessions with a write stall",
+    AdmissionWait "writers seen waiting for admission",
+    DroppedFuture "futures dropped",
+    UnpolledFuture "futures kept unpolled",
+    UnpolledThroughClose "futures kept unpolled through a close",
+    Fault "faults fired",
+    DiskFull "errors from a full disk",
+    EnginePanic "errors from an injected panic",
+    OutcomeUnknown "writes with an unknown outcome",
+    Resume "resumes after a failure",
+    Close "calls of close",
+    CloseWithin "calls of close_within",
+    CloseByDrop "closes by dropping the last handle",
+    OpenDuringClose "opens during a close",
+    RefusedAsClosed "calls refused as closed",
+    Crash "process crashes",
+    PowerLoss "power losses",
+    CrashInOpen "crashes and power losses during open",
+    FailedOpen "opens that failed",
+    DroppedOpen "opens dropped",
+    TornTail "torn tails dropped",
+    Destroy "databases destroyed",
+}
+
+/// How often each kind of event happened.
+#[derive(Debug)]
+pub struct Coverage([AtomicU64; LABELS.len()]);
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self([const { AtomicU64::new(0) }; LABELS.len()])
+    }
+}
+
+impl Coverage {
+    pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        LABELS.iter().copied().zip(self.0.iter().map(|count| count.load(Relaxed)))
+    }
+
+    pub(super) fn add(&self, event: Event, times: impl Into<u64>) {
+        self.0[event as usize].fetch_add(times.into(), Relaxed);
+    }
+
+    pub(super) fn note(&self, event: Event) {
+        self.add(event, 1u64);
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.counts().try_for_each(|(label, count)| writeln!(f, "{count:>12}  {label}"))
+    }
+}

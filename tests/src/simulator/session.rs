@@ -1,0 +1,124 @@
+//! What the clients of one open database share: the record, and the rules for errors.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use ebbdb::{Durability, Error};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::check::History;
+use super::coverage::Event;
+use super::disk::Damage;
+use super::world::World;
+
+#[derive(Debug)]
+pub(super) struct Session {
+    pub world: Arc<World>,
+    pub durability: Durability,
+    /// As it was before the open.
+    pub damage: Damage,
+    pub has_faults: bool,
+    history: Mutex<History>,
+    /// How many more actions the clients start before the end is due.
+    actions_left: AtomicUsize,
+    /// Clients that still act.
+    pub active: AtomicUsize,
+    pub end_is_due: Notify,
+    is_closing: AtomicBool,
+    pub closed: CancellationToken,
+}
+
+impl Session {
+    pub fn new(
+        world: &Arc<World>,
+        durability: Durability,
+        damage: Damage,
+        has_faults: bool,
+    ) -> Self {
+        Self {
+            world: Arc::clone(world),
+            durability,
+            damage,
+            has_faults,
+            history: Mutex::new(History::new(world.clock.now())),
+            actions_left: AtomicUsize::new(usize::MAX),
+            active: AtomicUsize::new(0),
+            end_is_due: Notify::new(),
+            is_closing: AtomicBool::new(false),
+            closed: CancellationToken::new(),
+        }
+    }
+
+    pub fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock()
+    }
+
+    pub fn note(&self, event: Event) {
+        self.world.coverage.note(event);
+    }
+
+    pub fn end_after(&self, actions: usize) {
+        self.actions_left.store(actions, Relaxed);
+    }
+
+    pub fn note_action(&self) {
+        if self.actions_left.fetch_sub(1, Relaxed) == 0 {
+            self.end_is_due.notify_one();
+        }
+    }
+
+    pub fn note_inactive(&self) {
+        if self.active.fetch_sub(1, Relaxed) == 1 {
+            self.end_is_due.notify_one();
+        }
+    }
+
+    pub fn note_closing(&self) {
+        self.is_closing.store(true, Relaxed);
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(Relaxed)
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self.world.disk.is_troubled_since(self.damage)
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.world.disk.has_crashed_since(self.damage)
+    }
+
+    /// Fails unless something that the simulator did accounts for `error`. Nothing accounts for
+    /// `Corruption`: it never damages synced bytes.
+    pub fn judge(&self, call: &str, error: &Error) {
+        let is_fair = match root_cause(error) {
+            Error::Closed => {
+                self.note(Event::RefusedAsClosed);
+                self.is_closing() && matches!(error, Error::Closed)
+            }
+            Error::Io { source, .. } => {
+                self.world.coverage.add(Event::DiskFull, source.kind() == ErrorKind::StorageFull);
+                self.is_troubled()
+            }
+            Error::Panicked { message, .. } => {
+                self.note(Event::EnginePanic);
+                message.contains("injected panic")
+            }
+            _ => false,
+        };
+        assert!(is_fair, "errors: {call} failed without cause: {error:?}");
+    }
+}
+
+pub(super) fn root_cause(error: &Error) -> &Error {
+    match error {
+        Error::OutcomeUnknown { cause, .. } | Error::WritesSuspended { cause, .. } => {
+            root_cause(cause)
+        }
+        _ => error,
+    }
+}

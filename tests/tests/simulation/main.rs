@@ -1,0 +1,33 @@
+//! The simulator, on as many seeds as a test run can afford. The `simulate` binary runs more.
+
+use ebbdb_tests::simulator::{Campaign, trace_seed};
+use ebbdb_tests::{seeds, with_deadline};
+
+#[test]
+fn hundreds_of_seeds_keep_the_contract_and_reach_every_path() {
+    let campaign = Campaign { seeds: 0..300, time: None, threads: 2 };
+    let summary = campaign.run().unwrap_or_else(|failure| panic!("{failure}"));
+    println!("{summary}");
+    assert_eq!(summary.seeds, 300);
+    for (event, count) in summary.coverage.counts() {
+        assert!(count > 0, "there were no {event}");
+    }
+}
+
+#[test]
+fn the_same_seed_gives_the_same_file_operations() {
+    with_deadline(|| {
+        let trace = |seed| trace_seed(seed).unwrap_or_else(|failure| panic!("{failure}"));
+        let mut previous = Vec::new();
+        for seed in seeds(20) {
+            // On another thread, so that addresses and thread-local state differ.
+            let (first, second) =
+                (trace(seed), std::thread::spawn(move || trace(seed)).join().unwrap());
+            let difference = first.iter().zip(&second).enumerate().find(|(_, (a, b))| a != b);
+            assert_eq!(difference, None);
+            assert_eq!(first.len(), second.len());
+            assert!(first.len() > 100 && first != previous);
+            previous = first;
+        }
+    });
+}
