@@ -59,6 +59,34 @@ pub enum Error {
         cause: Arc<Error>,
     },
 
+    /// Something that the transaction read has changed since it began. Nothing was written.
+    #[error("the transaction conflicts with a later write; run it again")]
+    Conflict,
+
+    /// The keyspace of this handle has been dropped.
+    #[error("the keyspace {name:?} has been dropped")]
+    #[non_exhaustive]
+    KeyspaceDropped {
+        /// Its name.
+        name: String,
+    },
+
+    /// The merge operator refused an operand or a value, or there is no operator.
+    #[error("cannot merge: {reason}")]
+    #[non_exhaustive]
+    Merge {
+        /// What the operator said.
+        reason: String,
+    },
+
+    /// A [`Watch`](crate::Watch) has missed changes, and has ended.
+    #[error("the watch fell behind and missed changes; start again from a snapshot")]
+    Lagged,
+
+    /// The database was opened with [`Options::read_only`](crate::Options::read_only).
+    #[error("the database is open read-only")]
+    ReadOnly,
+
     /// A key, value or batch is over its limit.
     #[error("the {what} is {size} bytes, over the limit of {limit}")]
     #[non_exhaustive]

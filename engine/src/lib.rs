@@ -41,16 +41,23 @@ mod store;
 
 mod encoding;
 
+mod clock;
 mod error;
+#[cfg(feature = "metrics")]
+mod export;
 mod options;
 mod stats;
 
 pub use bytes::Bytes;
 pub use ebbdb_io::{Fault, FileOp, FileSystem, Hold, OsFs, SimFs, TraceEntry, Work};
 
-pub use crate::encoding::batch::Operation;
+pub use crate::clock::Clock;
 pub use crate::encoding::key::Comparator;
+pub use crate::encoding::operator::{Append, Counter, MergeOperator};
 pub use crate::error::{Error, Result};
-pub use crate::handles::{Commit, Cursor, Db, Iter, KeyRange, Snapshot, WriteBatch};
+pub use crate::handles::{
+    Change, Commit, Cursor, Db, Iter, KeyRange, Keys, Keyspace, KeyspaceBatch, Operation, Snapshot,
+    Transaction, Watch, WriteBatch,
+};
 pub use crate::options::{Compression, Durability, Options, WriteOptions};
 pub use crate::stats::{LevelStats, Stall, Stats};

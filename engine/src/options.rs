@@ -6,7 +6,9 @@ use std::sync::Arc;
 use ebbdb_io::{FileSystem, Mount, OsFs};
 use tokio::runtime::Handle;
 
+use crate::clock::{Clock, ClockChoice};
 use crate::encoding::key::{Comparator, Order};
+use crate::encoding::operator::{MergeOperator, Operator};
 use crate::error::{Error, Result};
 
 const KIB: usize = 1 << 10;
@@ -66,7 +68,11 @@ pub struct Options {
     runtime: Option<Handle>,
     create_if_missing: bool,
     error_if_exists: bool,
+    read_only: bool,
     order: Order,
+    operator: Operator,
+    clock: ClockChoice,
+    large_value_size: usize,
     durability: Durability,
     inline_io: bool,
     memory_budget: usize,
@@ -88,7 +94,11 @@ impl Default for Options {
             runtime: None,
             create_if_missing: true,
             error_if_exists: false,
+            read_only: false,
             order: Order::default(),
+            operator: Operator::default(),
+            clock: ClockChoice::default(),
+            large_value_size: 8 * KIB,
             durability: Durability::default(),
             inline_io: true,
             memory_budget: 256 * MIB,
@@ -131,6 +141,32 @@ impl Options {
     /// A custom order of keys. Default: bytewise, which is faster and allows `prefix` scans.
     pub fn comparator(self, comparator: impl Comparator) -> Self {
         Self { order: Order(Some(Arc::new(comparator))), ..self }
+    }
+
+    /// Opens an existing database without changing a byte of it. Default: `false`.
+    ///
+    /// It works on a read-only directory, and beside a writer in this or another process. It sees the
+    /// database as it was at opening, and the writer deletes no file until it has closed. Writes
+    /// fail with [`Error::ReadOnly`].
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// What gives `merge` its meaning, in every keyspace. Default: none.
+    pub fn merge_operator(self, operator: impl MergeOperator) -> Self {
+        Self { operator: Operator(Some(Arc::new(operator))), ..self }
+    }
+
+    /// The time by which keys expire. Default: the wall clock at opening, carried on by the runtime's
+    /// clock, so that `tokio::time::advance` moves it.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: ClockChoice(Some(Arc::new(clock))), ..self }
+    }
+
+    /// The size in bytes from which a value is kept out of the tree, so that compaction does not
+    /// rewrite it. Default: 8 KiB. At least 32; `usize::MAX` keeps every value in the tree.
+    pub fn large_value_size(self, bytes: usize) -> Self {
+        Self { large_value_size: bytes, ..self }
     }
 
     /// What writes survive unless they say otherwise. Default: [`Durability::Process`].
@@ -221,6 +257,12 @@ impl Options {
                 return Err(invalid("comparator", "its name is that of the built-in order"));
             }
         }
+        if let Some(operator) = &self.operator.0 {
+            check_name("merge_operator", operator.name())?;
+        }
+        if self.error_if_exists && self.read_only {
+            return Err(invalid("error_if_exists", "no open can succeed with read_only on"));
+        }
         if self.error_if_exists && !self.create_if_missing {
             return Err(invalid(
                 "error_if_exists",
@@ -228,7 +270,11 @@ impl Options {
             ));
         }
         Ok(Config {
-            create_if_missing: self.create_if_missing,
+            create_if_missing: self.create_if_missing && !self.read_only,
+            read_only: self.read_only,
+            operator: self.operator.clone(),
+            clock: self.clock.clone(),
+            large_value_bytes: within("large_value_size", self.large_value_size, 32..=usize::MAX)?,
             error_if_exists: self.error_if_exists,
             order: self.order.clone(),
             durability: self.durability,
@@ -313,7 +359,11 @@ pub(crate) struct Level0Triggers {
 pub(crate) struct Config {
     pub create_if_missing: bool,
     pub error_if_exists: bool,
+    pub read_only: bool,
     pub order: Order,
+    pub operator: Operator,
+    pub clock: ClockChoice,
+    pub large_value_bytes: usize,
     pub durability: Durability,
     pub inline_io: bool,
     pub write_buffer_bytes: usize,

@@ -41,7 +41,7 @@ pub struct Stats {
     pub queued_writes: usize,
     /// Writers that wait for room in the queue.
     pub waiting_writers: usize,
-    /// Tables that are open now.
+    /// Tables and value files that are open now.
     pub open_files: usize,
     /// Why writes are held back at this moment, if they are.
     pub stall: Option<Stall>,
@@ -59,7 +59,7 @@ pub struct Stats {
 pub struct LevelStats {
     /// The number of tables.
     pub tables: usize,
-    /// Their size on disk.
+    /// Their size on disk, with the large values that they point to.
     pub bytes: u64,
 }
 
@@ -73,19 +73,35 @@ pub enum Stall {
     Level0,
 }
 
+/// The counter of the `metrics` crate that follows one of ours.
+#[derive(Debug, Default)]
+pub(crate) struct Mirror(#[cfg(feature = "metrics")] pub std::sync::OnceLock<metrics::Counter>);
+
+impl Mirror {
+    #[inline]
+    fn add(&self, _amount: u64) {
+        #[cfg(feature = "metrics")]
+        self.0.get().inspect(|counter| counter.increment(_amount));
+    }
+}
+
 /// A total that one task adds to.
 #[derive(Debug, Default)]
-pub(crate) struct Counter(AtomicU64);
+pub(crate) struct Counter {
+    total: AtomicU64,
+    pub mirror: Mirror,
+}
 
 impl Counter {
     #[inline]
     pub fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Relaxed);
+        self.total.fetch_add(amount, Relaxed);
+        self.mirror.add(amount);
     }
 
     #[inline]
     pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.total.load(Relaxed)
     }
 }
 
@@ -96,18 +112,22 @@ pub(crate) struct Padded<T>(pub T);
 
 /// A total that readers add to, spread so that threads seldom share a cache line.
 #[derive(Debug, Default)]
-pub(crate) struct SpreadCounter([Padded<Counter>; 8]);
+pub(crate) struct SpreadCounter {
+    parts: [Padded<AtomicU64>; 8],
+    pub mirror: Mirror,
+}
 
 impl SpreadCounter {
     #[inline]
     pub fn add(&self, amount: u64) {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-        self.0[THREAD.with(|thread| *thread) % self.0.len()].0.add(amount);
+        self.parts[THREAD.with(|thread| *thread) % self.parts.len()].0.fetch_add(amount, Relaxed);
+        self.mirror.add(amount);
     }
 
     pub fn get(&self) -> u64 {
-        self.0.iter().map(|counter| counter.0.get()).sum()
+        self.parts.iter().map(|part| part.0.load(Relaxed)).sum()
     }
 }
 
@@ -121,6 +141,10 @@ pub(crate) struct Counters {
     pub flushes: Counter,
     pub compactions: Counter,
     pub dropped_tail_bytes: Counter,
+    pub stall_micros: Counter,
+    pub failures: Counter,
+    #[cfg(feature = "metrics")]
+    pub gauges: std::sync::OnceLock<crate::export::Gauges>,
     pub cache_hits: SpreadCounter,
     pub cache_misses: SpreadCounter,
     pub entries_skipped: SpreadCounter,

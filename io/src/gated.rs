@@ -75,6 +75,10 @@ impl Volume for GatedVolume {
         self.inner.open_file_limit()
     }
 
+    fn since_epoch(&self, instant: std::time::Instant) -> std::time::Duration {
+        self.inner.since_epoch(instant)
+    }
+
     fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
         self.inner.absolute(path)
     }

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 /// A place to keep a database: `OsFs` or `SimFs`. The trait is sealed.
 pub trait FileSystem: Mount {}
@@ -37,6 +38,10 @@ pub enum Work {
     Cleanup,
     /// The last steps of closing.
     Close,
+    /// Writing the tables of a bulk ingest.
+    Ingest,
+    /// Linking or copying files into a checkpoint.
+    Checkpoint,
 }
 
 /// The wait before a job may start.
@@ -64,6 +69,12 @@ pub trait Volume: Debug + Send + Sync + 'static {
     fn turn(&self, work: Work) -> Option<Turn>;
     /// How many files the process may have open, if there is a limit.
     fn open_file_limit(&self) -> Option<u64>;
+    /// The wall-clock time at `instant`, which may come from a paused runtime.
+    fn since_epoch(&self, instant: Instant) -> Duration {
+        let (wall, now) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now());
+        wall.saturating_add(instant.saturating_duration_since(now))
+            .saturating_sub(now.saturating_duration_since(instant))
+    }
 
     /// Anchors a relative path, without touching the disk.
     fn absolute(&self, path: &Path) -> io::Result<PathBuf>;

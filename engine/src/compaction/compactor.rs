@@ -7,11 +7,12 @@ use ebbdb_io::Work;
 use tracing::Instrument;
 
 use super::picker::{Compaction, Sweep, pick};
-use super::{Rewrite, drive, is_woken};
+use super::{Rewrite, demand, drive, is_woken};
 use crate::error::Result;
-use crate::levels::{Change, weight_of};
-use crate::shared::context::Context;
-use crate::shared::queue::Reply;
+use crate::levels::Change;
+use crate::shared::context::{Cause, Context};
+use crate::shared::request::Reply;
+use crate::table::Built;
 
 pub(crate) async fn run_compactor(context: Arc<Context>) -> Result<()> {
     let mut sweep = None;
@@ -29,7 +30,12 @@ pub(crate) async fn run_compactor(context: Arc<Context>) -> Result<()> {
 
 /// Returns whether there was work.
 async fn compact_by_need(context: &Arc<Context>) -> Result<bool> {
-    let due = pick(&context.view().levels, context.config(), context.snapshots.oldest());
+    let (levels, now) = (Arc::clone(&context.view().levels), context.clock.now());
+    // The leader wakes this task with the first write after that.
+    let next_expiry = levels.all().map(|(_, table)| table.summary.expiry.next_after(now)).min();
+    context.next_expiry.store(next_expiry.map_or(u64::MAX, |time| time.0), SeqCst);
+    let due = pick(&levels, context.config(), context.snapshots.oldest(now));
+    drop(levels);
     let Some(compaction) = due.filter(|_| context.lifecycle.check_writable().is_ok()) else {
         return Ok(false);
     };
@@ -46,7 +52,9 @@ async fn compact_on_request(
         Some((Sweep::new(request.span, &context.view().levels), request.reply))
     };
     let Some((mut sweep, reply)) = current.take().or_else(next) else { return Ok(false) };
-    let step = sweep.next(&context.view().levels, context.config()).filter(|_| !reply.is_closed());
+    let step = sweep
+        .next(&context.view().levels, context.config(), context.clock.now())
+        .filter(|_| !reply.is_closed());
     let result = match (context.lifecycle.check_writable(), step) {
         (Ok(()), Some(compaction)) => match compact(context, compaction).await {
             Ok(()) => {
@@ -64,25 +72,38 @@ async fn compact_on_request(
 async fn compact(context: &Arc<Context>, compaction: Compaction) -> Result<()> {
     let Compaction { level, output_level, .. } = compaction;
     let removed: Vec<_> = compaction.inputs.iter().chain(&compaction.overlapped).cloned().collect();
-    let read_bytes = weight_of(&removed);
+    let read_bytes = removed.iter().map(|table| table.file.size).sum::<u64>();
     let span =
         tracing::info_span!("compaction", level, output_level, tables = removed.len(), read_bytes);
     let work = async {
         let moves = compaction.moves;
-        let tables = if moves {
-            removed.clone()
+        let (change, written_bytes) = if moves {
+            (
+                Change {
+                    added: removed.iter().map(|table| (output_level, Arc::clone(table))).collect(),
+                    ..Change::default()
+                },
+                0,
+            )
         } else {
             let grant = context.pace.grant(&context.view(), context.config(), level == 0);
             let note_progress = |done| context.pace.note_compaction_progress(grant, done);
             note_progress(0.0);
             let start = move |context: &Context| {
-                Rewrite::of_tables(&context.store, &compaction, context.snapshots.list())
+                Rewrite::of_tables(
+                    &context.store,
+                    &compaction,
+                    &context.view().levels,
+                    demand(context),
+                )
             };
-            drive(context, Work::Compaction, &context.lifecycle.abort, start, note_progress).await?
+            let built =
+                drive(context, Work::Compaction, &context.lifecycle.abort, start, note_progress)
+                    .await?;
+            let written_bytes = built.iter().map(Built::file_bytes).sum();
+            (Change::adding(output_level, built), written_bytes)
         };
-        let written_bytes = if moves { 0 } else { weight_of(&tables) };
-        let added = tables.into_iter().map(|table| (output_level, table)).collect();
-        context.commit(Change { removed, added }, None).await?;
+        context.commit(Change { removed, ..change }, Cause::Compaction).await?;
 
         let counters = &context.store.counters;
         counters.compaction_bytes_read.add(if moves { 0 } else { read_bytes });

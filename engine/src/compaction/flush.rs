@@ -6,12 +6,13 @@ use ebbdb_io::Work;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Rewrite, drive, is_woken};
+use super::{Rewrite, demand, drive, is_woken};
 use crate::error::Result;
-use crate::levels::{Change, weight_of};
+use crate::levels::Change;
 use crate::log::LogWriter;
 use crate::read::view::Sealed;
-use crate::shared::context::{Context, Flushed};
+use crate::shared::context::{Cause, Context};
+use crate::table::Built;
 
 pub(crate) async fn run_flusher(context: Arc<Context>) -> Result<()> {
     while is_woken(&context, &context.flush_due).await {
@@ -33,21 +34,14 @@ pub(crate) async fn flush_sealed(context: &Arc<Context>, abort: &CancellationTok
 async fn flush(context: &Arc<Context>, sealed: Sealed, abort: &CancellationToken) -> Result<()> {
     let memtable = Arc::clone(&sealed.memtable);
     let start = move |context: &Context| {
-        Rewrite::of_memtable(
-            &context.store,
-            &memtable,
-            &context.view().levels,
-            context.snapshots.list(),
-        )
+        Rewrite::of_memtable(&context.store, &memtable, &context.view().levels, demand(context))
     };
     let note_progress = |done| context.pace.note_flush_progress(done, context.config());
     let tables = drive(context, Work::Flush, abort, start, note_progress).await?;
     let spare = context.run(Work::Flush, |context| LogWriter::create(&context.store)).await?;
 
-    let (bytes, last_seq) = (weight_of(&tables), sealed.last_seq);
-    let change =
-        Change { removed: Vec::new(), added: tables.into_iter().map(|table| (0, table)).collect() };
-    context.commit(change, Some(Flushed { sealed, spare })).await?;
+    let (bytes, last_seq) = (tables.iter().map(Built::file_bytes).sum(), sealed.last_seq);
+    context.commit(Change::adding(0, tables), Cause::Flush { sealed, spare }).await?;
     context.store.counters.flush_bytes_written.add(bytes);
     context.store.counters.flushes.add(1);
     tracing::info!(bytes, "flushed");

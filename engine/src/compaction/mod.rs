@@ -18,10 +18,11 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::compactor::run_compactor;
 pub(crate) use self::flush::{flush_sealed, run_flusher};
 pub(crate) use self::picker::pick;
-pub(crate) use self::rewrite::Rewrite;
+pub(crate) use self::rewrite::{Demand, Rewrite};
+use crate::encoding::entry::Time;
 use crate::error::{Error, Result};
 use crate::shared::context::Context;
-use crate::table::Table;
+use crate::table::Built;
 
 /// Runs a rewrite to its end. If it is aborted, it fails with `Error::Closed` and leaves nothing.
 async fn drive(
@@ -30,7 +31,7 @@ async fn drive(
     abort: &CancellationToken,
     start: impl FnOnce(&Context) -> Result<Box<Rewrite>> + Send + 'static,
     note_progress: impl Fn(f64),
-) -> Result<Vec<Arc<Table>>> {
+) -> Result<Vec<Built>> {
     let proceed = || if abort.is_cancelled() { Err(Error::Closed) } else { Ok(()) };
     proceed()?;
     let mut rewrite = context.run(work, start).await?;
@@ -41,6 +42,14 @@ async fn drive(
     }
     proceed()?;
     context.run(work, |_| rewrite.finish()).await
+}
+
+fn demand(context: &Context) -> Demand {
+    // The time comes first. Later snapshots and operands then have this time or a later one.
+    let now = context.clock.now();
+    let oldest_operand =
+        if now == Time::UNREAD { Time::NEVER } else { context.view().oldest_operand() };
+    Demand { moments: context.snapshots.list(now), oldest_operand }
 }
 
 /// Waits for `signal`. Returns `false` instead if the database is closing.

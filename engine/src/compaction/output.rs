@@ -2,63 +2,63 @@
 
 use std::sync::Arc;
 
-use crate::encoding::entry::Entry;
+use crate::encoding::entry::{Content, SeqNo, Time};
 use crate::encoding::key::{Cut, Span};
 use crate::encoding::range_deletes::RangeDeletes;
 use crate::error::Result;
-use crate::levels::{Run, weight_in};
+use crate::levels::{Levels, Run, weight_in};
 use crate::store::{Access, Store};
-use crate::table::{Table, TableBuilder};
+use crate::table::{Built, Prospects, TableBuilder};
 
 /// How many full tables of the next level one table may overlap, which bounds its own compaction.
 const OVERLAP_TABLES_MAX: u64 = 12;
 
 pub(super) struct Output {
     store: Arc<Store>,
+    levels: Arc<Levels>,
     /// Those that no finished table has taken.
     range_deletes: RangeDeletes,
     below: Vec<Run>,
     /// `None` for a single table.
     table_bytes: Option<u64>,
     builder: Option<TableBuilder>,
-    reclaimable_bytes: u64,
+    prospects: Prospects,
     /// How many tables of the next level lie before the current key.
     passed_tables: usize,
     overlap_bytes: u64,
-    tables: Vec<Arc<Table>>,
+    built: Vec<Built>,
 }
 
 impl Output {
     pub fn new(
         store: &Arc<Store>,
         range_deletes: RangeDeletes,
-        below: &[Run],
+        (levels, below): (&Arc<Levels>, &[Run]),
         table_bytes: Option<u64>,
     ) -> Self {
         Self {
             store: Arc::clone(store),
+            levels: Arc::clone(levels),
             range_deletes,
             below: below.to_vec(),
             table_bytes,
             builder: None,
-            reclaimable_bytes: 0,
+            prospects: Prospects::default(),
             passed_tables: 0,
             overlap_bytes: 0,
-            tables: Vec::new(),
+            built: Vec::new(),
         }
     }
 
-    /// A table ends only before the first version of a key, so that no key is in two.
+    /// A table ends only here, so that no key is in two.
     #[inline]
-    pub fn add(
-        &mut self,
-        entry: Entry<'_>,
-        is_first_version: bool,
-        reclaimable_bytes: u64,
-    ) -> Result<()> {
-        if is_first_version && self.should_end_before(entry.key) {
-            self.end_table(&Cut::before(entry.key))?;
-        }
+    pub fn begin_key(&mut self, key: &[u8]) -> Result<()> {
+        if self.should_end_before(key) { self.end_table(&Cut::before(key)) } else { Ok(()) }
+    }
+
+    /// Returns about how many bytes the entry takes, with a value that it points to.
+    #[inline]
+    pub fn add(&mut self, key: &[u8], seq: SeqNo, content: Content<'_>) -> Result<u64> {
         let builder = match &mut self.builder {
             Some(builder) => builder,
             none => {
@@ -66,8 +66,15 @@ impl Output {
                 none.insert(TableBuilder::create(&self.store)?)
             }
         };
-        self.reclaimable_bytes = self.reclaimable_bytes.saturating_add(reclaimable_bytes);
-        builder.add(entry)
+        builder.add(key, seq, content)
+    }
+
+    pub fn note_reclaimable(&mut self, bytes: u64) {
+        self.prospects.reclaimable_bytes = self.prospects.reclaimable_bytes.saturating_add(bytes);
+    }
+
+    pub fn note_expiring(&mut self, deadline: Time, bytes: u64) {
+        self.prospects.expiring.push((deadline, bytes));
     }
 
     #[inline]
@@ -91,13 +98,12 @@ impl Output {
 
     fn end_table(&mut self, cut: &Cut) -> Result<()> {
         let range_deletes = self.range_deletes.take_before(cut);
-        let mut reclaimable_bytes = std::mem::take(&mut self.reclaimable_bytes);
         let mut has_range_deletes = false;
         for (span, _) in range_deletes.fragments() {
             let own_bytes = (span.start.key.len() + span.end.key.len()) as u64;
-            let hidden_bytes =
-                weight_in(&self.below, &span, &self.store.config.order, Access::Disk)?;
-            reclaimable_bytes = reclaimable_bytes.saturating_add(own_bytes + hidden_bytes);
+            self.note_reclaimable(
+                own_bytes + weight_in(&self.below, &span, &self.store.config.order, Access::Disk)?,
+            );
             has_range_deletes = true;
         }
         let builder = match self.builder.take() {
@@ -105,12 +111,16 @@ impl Output {
             None if has_range_deletes => TableBuilder::create(&self.store)?,
             None => return Ok(()),
         };
-        self.tables.push(builder.finish(range_deletes, reclaimable_bytes)?);
+        self.built.push(builder.finish(
+            range_deletes,
+            std::mem::take(&mut self.prospects),
+            &self.levels.values,
+        )?);
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Vec<Arc<Table>>> {
+    pub fn finish(mut self) -> Result<Vec<Built>> {
         self.end_table(&Span::everything().end)?;
-        Ok(self.tables)
+        Ok(self.built)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::encoding::entry::SeqNo;
+use crate::encoding::entry::{Moment, SeqNo, Time};
 use crate::encoding::key::{Cut, Span};
 use crate::levels::{LAST_LEVEL, LEVEL_COUNT, Levels, Run, is_run, overlap, weight_of};
 use crate::options::Config;
@@ -108,8 +108,10 @@ fn overlap_weight(levels: &Levels, config: &Config, level: usize, table: &Table)
 }
 
 /// The most urgent compaction, if any is due.
-pub(crate) fn pick(levels: &Levels, config: &Config, oldest_snapshot: SeqNo) -> Option<Compaction> {
-    pick_by_size(levels, config).or_else(|| pick_by_garbage(levels, config, oldest_snapshot))
+pub(crate) fn pick(levels: &Levels, config: &Config, oldest: Moment) -> Option<Compaction> {
+    pick_by_size(levels, config)
+        .or_else(|| pick_by_garbage(levels, config, oldest))
+        .or_else(|| pick_by_sparse_values(levels, config))
 }
 
 fn pick_by_size(levels: &Levels, config: &Config) -> Option<Compaction> {
@@ -132,14 +134,11 @@ fn pick_by_size(levels: &Levels, config: &Config) -> Option<Compaction> {
     Some(Compaction::of_table(levels, config, level, levels.tables(level).iter().min_by_key(cost)?))
 }
 
-fn pick_by_garbage(levels: &Levels, config: &Config, oldest_snapshot: SeqNo) -> Option<Compaction> {
+fn pick_by_garbage(levels: &Levels, config: &Config, oldest: Moment) -> Option<Compaction> {
     let worth = |table: &Arc<Table>| {
         let Table { summary, .. } = &**table;
-        if summary.max_seq <= oldest_snapshot {
-            summary.reclaimable_bytes * RECLAIM_COST_MAX
-        } else {
-            0
-        }
+        let bytes = summary.reclaimable_bytes + summary.expiry.expired_bytes(oldest.now);
+        if summary.max_seq <= oldest.seq { bytes * RECLAIM_COST_MAX } else { 0 }
     };
     let level0_worth = levels.tables(0).iter().map(worth).fold(0, u64::saturating_add);
     if level0_worth > 0 {
@@ -154,6 +153,19 @@ fn pick_by_garbage(levels: &Levels, config: &Config, oldest_snapshot: SeqNo) -> 
             && worth(table) >= table.weight() + overlap_weight(levels, config, level, table)
     })?;
     Some(Compaction::of_table(levels, config, level, table))
+}
+
+/// Rewriting a table moves its values out of sparse files.
+fn pick_by_sparse_values(levels: &Levels, config: &Config) -> Option<Compaction> {
+    let (level, table) = levels.all().find(|(_, table)| uses_sparse_values(levels, table))?;
+    Some(match level {
+        0 => Compaction::of_level0(levels, config),
+        _ => Compaction::new(levels, config, (level, level), std::slice::from_ref(table)),
+    })
+}
+
+fn uses_sparse_values(levels: &Levels, table: &Table) -> bool {
+    table.summary.values.keys().any(|id| levels.values.is_sparse(*id))
 }
 
 /// Pushes a span down to the last level, one compaction at a time.
@@ -171,7 +183,7 @@ impl Sweep {
         Self { resume_at: span.start.clone(), span, last_seq: levels.last_seq, level: 1 }
     }
 
-    pub fn next(&mut self, levels: &Levels, config: &Config) -> Option<Compaction> {
+    pub fn next(&mut self, levels: &Levels, config: &Config, now: Time) -> Option<Compaction> {
         let order = &config.order;
         let is_due = |table: &Arc<Table>| {
             table.summary.max_seq <= self.last_seq && table.span().overlaps(&self.span, order)
@@ -183,11 +195,13 @@ impl Sweep {
             let (level, rest) =
                 (self.level, Span { start: self.resume_at.clone(), end: self.span.end.clone() });
             let tables = &levels.tables(level)[overlap(levels.tables(level), &rest, order)];
+            let has_garbage = |table: &&Arc<Table>| {
+                table.summary.reclaimable_bytes > 0
+                    || table.summary.expiry.expired_bytes(now) > 0
+                    || uses_sparse_values(levels, table)
+            };
             let inputs = if level == LAST_LEVEL {
-                tables
-                    .iter()
-                    .find(|table| table.summary.reclaimable_bytes > 0)
-                    .map_or(&[][..], std::slice::from_ref)
+                tables.iter().find(has_garbage).map_or(&[][..], std::slice::from_ref)
             } else {
                 &tables[..tables.len().min(SWEEP_INPUTS_MAX)]
             };

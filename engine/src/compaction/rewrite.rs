@@ -8,47 +8,60 @@ use std::sync::Arc;
 use super::output::Output;
 use super::picker::Compaction;
 use crate::encoding::codec::replace;
-use crate::encoding::entry::{Kind, Probe, SeqNo};
-use crate::encoding::key::{Order, compare_bytes};
+use crate::encoding::entry::{Content, Entry, Moment, Probe, SeqNo, Time};
+use crate::encoding::key::compare_bytes;
+use crate::encoding::operator::{Operand, Value};
 use crate::encoding::range_deletes::RangeDeletes;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::levels::{Levels, Run};
 use crate::memtable::Memtable;
+use crate::read::lookup::{Base, Lookup};
 use crate::read::merge::{Direction, Merge};
+use crate::store::directory::FileId;
 use crate::store::{Access, Store};
-use crate::table::{Caching, Table};
+use crate::table::{Built, Caching};
 
 /// About half a millisecond of work. Paced writers and a deadline wait for one slice.
 const SLICE_BYTES_MAX: usize = 512 << 10;
-/// What an entry costs beside its bytes.
-const ENTRY_OVERHEAD_BYTES: usize = 8;
+/// What an entry costs in time, beside its bytes.
+const ENTRY_EFFORT_BYTES: usize = 72;
+/// So many operands are worth a read from the levels below, to replace them with their value.
+const FOLD_OPERANDS_MIN: usize = 4;
 
-/// Ascending snapshots. The stripe of a sequence number is how many of them are too old to see it.
-struct Stripes(Vec<SeqNo>);
+/// What readers may still ask for.
+#[derive(Debug)]
+pub(crate) struct Demand {
+    /// Ascending, and ending with the present. The stripe of a sequence number is how many of them
+    /// are too old to see it.
+    pub moments: Vec<Moment>,
+    /// An operand written before a value's deadline expires with it, and so needs to find it.
+    pub oldest_operand: Time,
+}
 
-impl Stripes {
+impl Demand {
     #[inline]
-    fn of(&self, seq: SeqNo) -> usize {
-        self.0.partition_point(|snapshot| *snapshot < seq)
-    }
-
-    #[inline]
-    fn last_seq(&self, stripe: usize) -> SeqNo {
-        self.0.get(stripe).copied().unwrap_or(SeqNo::MAX)
+    fn stripe(&self, seq: SeqNo) -> usize {
+        self.moments.partition_point(|moment| moment.seq < seq)
     }
 }
 
-pub(crate) struct Rewrite {
-    order: Order,
+/// The entries and range deletes to rewrite.
+struct Input {
     merge: Merge,
-    stripes: Stripes,
+    range_deletes: RangeDeletes,
+    entries: u64,
+}
+
+pub(crate) struct Rewrite {
+    store: Arc<Store>,
+    merge: Merge,
+    demand: Demand,
+    levels: Arc<Levels>,
     below: Vec<Run>,
     output: Output,
     key: Vec<u8>,
-    /// The stripe of the last version of `key` that was read.
-    stripe: usize,
-    /// Whether a version of `key` was written.
-    wrote_key: bool,
+    /// The stripe in which `key` needs no more versions.
+    settled_stripe: Option<usize>,
     slice_bytes: usize,
     entries_read: u64,
     entries: u64,
@@ -59,70 +72,73 @@ impl Rewrite {
     pub fn of_memtable(
         store: &Arc<Store>,
         memtable: &Arc<Memtable>,
-        levels: &Levels,
-        snapshots: Vec<SeqNo>,
+        levels: &Arc<Levels>,
+        demand: Demand,
     ) -> Result<Box<Self>> {
         let order = &store.config.order;
-        let merge = Merge::new(order, [memtable], [], Caching::Bypass);
-        let deletes = memtable
-            .range_deletes()
-            .map_or_else(|| RangeDeletes::new(order.clone()), |deletes| deletes.clone());
-        Self::new(
-            store,
-            (merge, &deletes, memtable.entries() as u64),
-            &levels.runs,
-            snapshots,
-            None,
-        )
+        let input = Input {
+            merge: Merge::new(order, [memtable], [], Caching::Bypass),
+            range_deletes: memtable
+                .range_deletes()
+                .map_or_else(|| RangeDeletes::new(order.clone()), |deletes| deletes.clone()),
+            entries: memtable.entries() as u64,
+        };
+        Self::new(store, input, (levels, &levels.runs), demand, None)
     }
 
     pub fn of_tables(
         store: &Arc<Store>,
         compaction: &Compaction,
-        snapshots: Vec<SeqNo>,
+        levels: &Arc<Levels>,
+        demand: Demand,
     ) -> Result<Box<Self>> {
         let Compaction { level, inputs, overlapped, below, .. } = compaction;
-        let inputs = inputs.chunks(if *level == 0 { 1 } else { inputs.len() });
-        let runs: Vec<_> = inputs.chain([&**overlapped]).map(Run::new).collect();
-        let (mut deletes, mut entries) = (RangeDeletes::new(store.config.order.clone()), 0);
+        let mut runs = if *level == 0 { Run::of_level0(inputs) } else { vec![Run::new(inputs)] };
+        runs.push(Run::new(overlapped));
+        let order = &store.config.order;
+        let mut input = Input {
+            merge: Merge::new(order, [], &runs, Caching::Bypass),
+            range_deletes: RangeDeletes::new(order.clone()),
+            entries: 0,
+        };
         for table in runs.iter().flat_map(|run| &*run.tables) {
-            deletes.add_all(&table.summary.range_deletes);
-            entries += table.summary.entries;
+            input.range_deletes.add_all(&table.summary.range_deletes);
+            input.entries += table.summary.entries;
         }
-        let merge = Merge::new(&store.config.order, [], &runs, Caching::Bypass);
-        Self::new(store, (merge, &deletes, entries), below, snapshots, Some(compaction.table_bytes))
+        Self::new(store, input, (levels, below), demand, Some(compaction.table_bytes))
     }
 
     fn new(
         store: &Arc<Store>,
-        (mut merge, deletes, entries): (Merge, &RangeDeletes, u64),
-        below: &[Run],
-        snapshots: Vec<SeqNo>,
+        mut input: Input,
+        (levels, below): (&Arc<Levels>, &[Run]),
+        demand: Demand,
         table_bytes: Option<u64>,
     ) -> Result<Box<Self>> {
-        let (order, stripes) = (store.config.order.clone(), Stripes(snapshots));
+        let order = &store.config.order;
         let mut kept = RangeDeletes::new(order.clone());
-        for (span, seqs) in deletes.fragments() {
-            let hides_below = below.iter().any(|run| !run.overlapping(&span, &order).is_empty());
-            let newest =
-                seqs.chunk_by(|a, b| stripes.of(*a) == stripes.of(*b)).filter_map(<[_]>::last);
+        for (span, seqs) in input.range_deletes.fragments() {
+            let hides_below = below.iter().any(|run| !run.overlapping(&span, order).is_empty());
+            let newest = seqs
+                .chunk_by(|a, b| demand.stripe(*a) == demand.stripe(*b))
+                .filter_map(<[_]>::last);
             newest
-                .filter(|seq| hides_below || stripes.of(**seq) > 0)
+                .filter(|seq| hides_below || demand.stripe(**seq) > 0)
                 .for_each(|&seq| kept.insert(&span, seq, seq));
         }
-        merge.seek(Probe::before(&[]), Direction::Forward, Access::Disk)?;
+        input.merge.seek(Probe::before(&[]), Direction::Forward, Access::Disk)?;
         Ok(Box::new(Self {
-            order,
-            merge,
-            stripes,
+            store: Arc::clone(store),
+            merge: input.merge,
+            demand,
+            levels: Arc::clone(levels),
             below: below.to_vec(),
-            output: Output::new(store, kept, below, table_bytes),
+            output: Output::new(store, kept, (levels, below), table_bytes),
             key: Vec::new(),
-            stripe: 0,
-            wrote_key: false,
+            settled_stripe: None,
             slice_bytes: SLICE_BYTES_MAX.min(store.config.write_buffer_bytes / 2),
             entries_read: 0,
-            entries,
+            entries: input.entries,
         }))
     }
 
@@ -140,49 +156,191 @@ impl Rewrite {
     }
 
     pub fn run_slice(&mut self) -> Result<()> {
-        let mut bytes = 0;
-        while bytes < self.slice_bytes
+        let mut effort = 0;
+        while effort < self.slice_bytes
             && let Some(entry) = self.merge.entry()
         {
-            let (seq, size) =
-                (entry.tag.seq(), entry.key.len() + entry.value.len() + ENTRY_OVERHEAD_BYTES);
-            let stripe = self.stripes.of(seq);
-            let is_newest = compare_bytes(entry.key, &self.key).is_ne();
-            if is_newest {
+            effort += entry.key.len() + entry.value.len() + ENTRY_EFFORT_BYTES;
+            if compare_bytes(entry.key, &self.key).is_ne() {
                 replace(&mut self.key, entry.key);
-                self.wrote_key = false;
+                self.settled_stripe = None;
+                self.output.begin_key(entry.key)?;
             }
-            let is_deleted = |limit| seq < self.merge.range_deleted(entry.key, limit);
-            if (is_newest || stripe != self.stripe) && !is_deleted(self.stripes.last_seq(stripe)) {
-                let is_delete = entry.tag.kind() == Kind::Delete;
-                let hidden = is_delete.then(|| self.entry_weight_below(entry.key)).flatten();
-                if !is_delete || stripe > 0 || hidden.is_some() {
-                    let is_garbage = !is_newest || is_delete || is_deleted(SeqNo::MAX);
-                    let reclaimable =
-                        if is_garbage { size as u64 + hidden.unwrap_or(0) } else { 0 };
-                    self.output.add(entry, !self.wrote_key, reclaimable)?;
-                    self.wrote_key = true;
+            let seq = entry.tag.seq();
+            let stripe = self.demand.stripe(seq);
+            if self.settled_stripe != Some(stripe) && !self.is_range_deleted(entry, stripe) {
+                let content = entry.content();
+                if matches!(content, Content::Operand { .. }) {
+                    effort += self.fold_operands(stripe)?;
+                    continue;
                 }
+                let is_shadowed = self.settled_stripe.is_some()
+                    || self.is_range_deleted(entry, self.demand.moments.len() - 1);
+                let keeper = Keeper {
+                    store: &self.store,
+                    demand: &self.demand,
+                    levels: &self.levels,
+                    below: &self.below,
+                };
+                effort += keeper.keep(&mut self.output, (entry.key, seq, content), is_shadowed)?;
             }
-            self.stripe = stripe;
-            // Small entries cost more time than their bytes say.
-            bytes += size + 64;
-            self.entries_read += 1;
-            self.merge.step(Access::Disk)?;
+            self.settled_stripe = Some(stripe);
+            self.step()?;
         }
         Ok(())
     }
 
-    /// The size of an average entry in the lowest table that may hold `key`, if one may.
-    fn entry_weight_below(&self, key: &[u8]) -> Option<u64> {
-        let table = self.below.iter().rev().find_map(|run| run.find(key, &self.order))?;
-        Some(table.weight() / table.summary.entries.max(1))
+    #[inline]
+    fn step(&mut self) -> Result<()> {
+        self.entries_read += 1;
+        Ok(self.merge.step(Access::Disk)?)
     }
 
-    pub fn finish(mut self: Box<Self>) -> Result<Vec<Arc<Table>>> {
+    #[inline]
+    fn is_range_deleted(&self, entry: Entry<'_>, stripe: usize) -> bool {
+        entry.tag.seq() < self.merge.range_deleted(entry.key, self.demand.moments[stripe])
+    }
+
+    /// Reads the current key's operands in one stripe, and writes their value if it can be had, or
+    /// else them. Returns the effort.
+    fn fold_operands(&mut self, stripe: usize) -> Result<usize> {
+        let (mut seqs, mut operands) = (Vec::new(), Vec::new());
+        let base = loop {
+            let Some(entry) = self.merge.entry().filter(|entry| entry.key == self.key) else {
+                break self.base_below(stripe, &mut operands)?;
+            };
+            if self.demand.stripe(entry.tag.seq()) != stripe {
+                break None;
+            }
+            match entry.content() {
+                _ if self.is_range_deleted(entry, stripe) => break Some(Base::Absent),
+                Content::Operand { bytes, written } => {
+                    operands.push(Operand { bytes: bytes.to_vec(), written })
+                }
+                content => break Base::of(content),
+            }
+            seqs.push(entry.tag.seq());
+            self.step()?;
+        };
+        let now = self.demand.moments[stripe].now;
+        let base = base
+            .map(|base| base.load(now, &self.levels.values, &self.store, Access::Disk))
+            .transpose()?;
+        let folded =
+            base.map(|base| self.store.config.operator.fold(&self.key, base, &operands, now));
+
+        let mut effort =
+            operands.iter().map(|operand| operand.bytes.len() + ENTRY_EFFORT_BYTES).sum();
+        let keeper = Keeper {
+            store: &self.store,
+            demand: &self.demand,
+            levels: &self.levels,
+            below: &self.below,
+        };
+        let is_shadowed = self.settled_stripe.is_some();
+        match folded {
+            Some(Ok(Value { bytes, deadline })) => {
+                effort += bytes.len()
+                    + keeper.keep(
+                        &mut self.output,
+                        (&self.key, seqs[0], Content::Value { bytes: &bytes, deadline }),
+                        is_shadowed,
+                    )?;
+                self.settled_stripe = Some(stripe);
+            }
+            // What the operator refuses is kept as it is, base and all, for reads to report.
+            None | Some(Err(Error::Merge { .. })) => {
+                for (seq, Operand { bytes, written }) in seqs.into_iter().zip(&operands) {
+                    let content = Content::Operand { bytes, written: *written };
+                    keeper.keep(
+                        &mut self.output,
+                        (&self.key, seq, content),
+                        is_shadowed || stripe > 0,
+                    )?;
+                }
+            }
+            Some(Err(error)) => return Err(error),
+        }
+        Ok(effort)
+    }
+
+    /// The base of operands that are the key's oldest versions in the input. Adds those below.
+    fn base_below(&self, stripe: usize, operands: &mut Vec<Operand>) -> Result<Option<Base>> {
+        let is_deleted =
+            self.merge.range_deleted(&self.key, self.demand.moments[stripe]) != SeqNo::NONE;
+        if is_deleted
+            || self.below.iter().all(|run| run.find(&self.key, &self.store.config.order).is_none())
+        {
+            return Ok(Some(Base::Absent));
+        }
+        if operands.len() < FOLD_OPERANDS_MIN {
+            return Ok(None);
+        }
+        let mut lookup = Lookup::new(&self.key, Access::Disk);
+        let base = lookup.base(
+            [].into_iter(),
+            &self.below,
+            Moment::new(SeqNo::MAX, Time::UNREAD),
+            &self.store,
+        )?;
+        operands.append(&mut lookup.operands);
+        Ok(Some(base))
+    }
+
+    pub fn finish(mut self: Box<Self>) -> Result<Vec<Built>> {
         while !self.has_read_all() {
             self.run_slice()?;
         }
         self.output.finish()
+    }
+}
+
+/// Decides in what form a version that some reader can see is written.
+struct Keeper<'a> {
+    store: &'a Store,
+    demand: &'a Demand,
+    levels: &'a Levels,
+    below: &'a [Run],
+}
+
+impl Keeper<'_> {
+    /// `is_shadowed` says that only snapshots need it. Returns the bytes of a value that it moved.
+    #[inline]
+    fn keep(
+        &self,
+        output: &mut Output,
+        (key, seq, content): (&[u8], SeqNo, Content<'_>),
+        is_shadowed: bool,
+    ) -> Result<usize> {
+        let stripe = self.demand.stripe(seq);
+        let (deadline, mut moved) = (content.deadline(), Vec::new());
+        let has_expired = deadline <= self.demand.moments[stripe].now;
+        let content = match content {
+            // An expired value still hides older ones.
+            _ if has_expired && deadline <= self.demand.oldest_operand => Content::Delete,
+            _ if has_expired => Content::Value { bytes: &[], deadline },
+            Content::Pointer { pointer, .. }
+                if self.levels.values.is_sparse(FileId(pointer.file)) =>
+            {
+                moved = self.levels.values.read(pointer, self.store, Access::Disk)?;
+                Content::Value { bytes: &moved, deadline }
+            }
+            content => content,
+        };
+        let mut hidden_bytes = 0;
+        if matches!(content, Content::Delete) {
+            match self.below.iter().rev().find_map(|run| run.find(key, &self.store.config.order)) {
+                Some(table) => hidden_bytes = table.weight() / table.summary.entries.max(1),
+                None if stripe == 0 => return Ok(0),
+                None => {}
+            }
+        }
+        let bytes = output.add(key, seq, content)?;
+        if is_shadowed || matches!(content, Content::Delete) {
+            output.note_reclaimable(bytes + hidden_bytes);
+        } else if deadline != Time::NEVER && !has_expired {
+            output.note_expiring(deadline, bytes);
+        }
+        Ok(moved.len())
     }
 }

@@ -1,107 +1,168 @@
 //! Operations in log form. A batch is their concatenation.
 //!
 //! ```text
-//! put           0x01  key  value        key, value: varint length, bytes
-//! delete        0x02  key
-//! delete range  0x03  bound  bound      bound: 0x00 | 0x01 key (included) | 0x02 key (excluded)
+//! put                0x01  key  value        key, value: varint length, bytes
+//! delete             0x02  key
+//! delete range       0x03  bound  bound      bound: 0x00 | 0x01 key (included) | 0x02 key (excluded)
+//! merge              0x04  key  operand
+//! put that expires   0x05  key  value  milliseconds to live, varint
+//! time               0x06  Unix milliseconds, varint
 //! ```
 //!
-//! The first byte's other values, and its high four bits, are reserved.
+//! If the first byte has bit 0x10 set, a keyspace's number follows it as a varint. The leader puts
+//! the time before a group of batches; it takes no sequence number.
 
 use std::ops::Bound;
 
-use super::codec::{Decoded, Decoder, Malformed, put_bytes};
+use super::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
+use super::entry::Time;
+use super::key::{KeyspaceId, UserBounds};
 use crate::error::{Error, Result};
 
 const KEY_BYTES_MAX: usize = 1 << 20;
-const VALUE_BYTES_MAX: usize = 1 << 30;
+pub(crate) const VALUE_BYTES_MAX: usize = 1 << 30;
 const BATCH_BYTES_MAX: usize = 1 << 31;
 
 const PUT: u8 = 1;
 const DELETE: u8 = 2;
 const DELETE_RANGE: u8 = 3;
+const MERGE: u8 = 4;
+const EXPIRING_PUT: u8 = 5;
+const TIME: u8 = 6;
+const HAS_KEYSPACE: u8 = 0x10;
 
-/// One operation of a [`WriteBatch`](crate::WriteBatch).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Operation<'a> {
-    /// Sets a key.
-    #[non_exhaustive]
-    Put {
-        /// The key.
-        key: &'a [u8],
-        /// Its new value.
-        value: &'a [u8],
-    },
-    /// Removes a key.
-    #[non_exhaustive]
-    Delete {
-        /// The key.
-        key: &'a [u8],
-    },
-    /// Removes every key in a range.
-    #[non_exhaustive]
-    DeleteRange {
-        /// Where the range begins.
-        start: Bound<&'a [u8]>,
-        /// Where it ends.
-        end: Bound<&'a [u8]>,
-    },
+pub(crate) enum Action<'a> {
+    Put { key: &'a [u8], value: &'a [u8], ttl_millis: Option<u64> },
+    Delete { key: &'a [u8] },
+    DeleteRange(UserBounds<'a>),
+    Merge { key: &'a [u8], operand: &'a [u8] },
 }
 
-impl<'a> Operation<'a> {
+impl<'a> Action<'a> {
+    /// `None` for a range.
+    #[inline]
+    pub fn key(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Put { key, .. } | Self::Delete { key } | Self::Merge { key, .. } => Some(key),
+            Self::DeleteRange(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Op<'a> {
+    /// `None` is the default keyspace, or in a batch that is still being built, the handle's.
+    pub keyspace: Option<KeyspaceId>,
+    pub action: Action<'a>,
+}
+
+#[inline]
+fn varint_len(value: u64) -> usize {
+    (value | 1).ilog2() as usize / 7 + 1
+}
+
+impl<'a> Op<'a> {
+    #[inline]
+    pub fn keyspace(&self) -> KeyspaceId {
+        self.keyspace.unwrap_or(KeyspaceId::DEFAULT)
+    }
+
     /// Checks the limits, and returns the exact size in log form.
     #[inline]
-    pub(crate) fn checked_size(&self) -> Result<usize> {
+    pub fn checked_size(&self) -> Result<usize> {
         let field = |what, bytes: &[u8], limit| {
-            let len = within(what, bytes.len(), limit)?;
-            Ok::<_, Error>(len + (len | 1).ilog2() as usize / 7 + 1)
+            within(what, bytes.len(), limit).map(|len| len + varint_len(len as u64))
         };
-        let key = |key| field("key", key, KEY_BYTES_MAX);
-        let bound = |bound| match bound {
-            Bound::Included(bytes) | Bound::Excluded(bytes) => key(bytes),
+        let key_size = |key| field("key", key, KEY_BYTES_MAX);
+        let value_size = |value| field("value", value, VALUE_BYTES_MAX);
+        let bound_size = |bound| match bound {
+            Bound::Included(key) | Bound::Excluded(key) => key_size(key),
             Bound::Unbounded => Ok(0),
         };
-        Ok(1 + match *self {
-            Self::Put { key: bytes, value } => {
-                key(bytes)? + field("value", value, VALUE_BYTES_MAX)?
+        let fields = match self.action {
+            Action::Put { key, value, ttl_millis } => {
+                key_size(key)? + value_size(value)? + ttl_millis.map_or(0, varint_len)
             }
-            Self::Delete { key: bytes } => key(bytes)?,
-            Self::DeleteRange { start, end } => 2 + bound(start)? + bound(end)?,
-        })
+            Action::Delete { key } => key_size(key)?,
+            Action::DeleteRange((start, end)) => 2 + bound_size(start)? + bound_size(end)?,
+            Action::Merge { key, operand } => key_size(key)? + value_size(operand)?,
+        };
+        Ok(1 + self.keyspace.map_or(0, |keyspace| varint_len(keyspace.0)) + fields)
     }
 
     #[inline]
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        match *self {
-            Self::Put { key, value } => {
-                out.push(PUT);
-                put_bytes(out, key);
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let code = match self.action {
+            Action::Put { ttl_millis: None, .. } => PUT,
+            Action::Put { .. } => EXPIRING_PUT,
+            Action::Delete { .. } => DELETE,
+            Action::DeleteRange(_) => DELETE_RANGE,
+            Action::Merge { .. } => MERGE,
+        };
+        out.push(if self.keyspace.is_some() { code | HAS_KEYSPACE } else { code });
+        self.keyspace.inspect(|keyspace| put_varint(out, keyspace.0));
+        self.action.key().inspect(|key| put_bytes(out, key));
+        match self.action {
+            Action::Put { value, ttl_millis, .. } => {
                 put_bytes(out, value);
+                ttl_millis.inspect(|millis| put_varint(out, *millis));
             }
-            Self::Delete { key } => {
-                out.push(DELETE);
-                put_bytes(out, key);
+            Action::Delete { .. } => {}
+            Action::DeleteRange((start, end)) => {
+                [start, end].into_iter().for_each(|bound| encode_bound(bound, out))
             }
-            Self::DeleteRange { start, end } => {
-                out.push(DELETE_RANGE);
-                encode_bound(start, out);
-                encode_bound(end, out);
-            }
+            Action::Merge { operand, .. } => put_bytes(out, operand),
         }
     }
 
     #[inline]
-    pub(crate) fn decode(input: &mut Decoder<'a>) -> Decoded<Self> {
-        match input.u8()? {
-            PUT => Ok(Self::Put { key: input.bytes()?, value: input.bytes()? }),
-            DELETE => Ok(Self::Delete { key: input.bytes()? }),
-            DELETE_RANGE => {
-                Ok(Self::DeleteRange { start: decode_bound(input)?, end: decode_bound(input)? })
-            }
-            _ => Err(Malformed("unknown operation")),
-        }
+    pub fn decode(input: &mut Decoder<'a>) -> Decoded<Self> {
+        let code = input.u8()?;
+        let keyspace =
+            if code & HAS_KEYSPACE == 0 { None } else { Some(KeyspaceId(input.quantity()?)) };
+        let action = match code & !HAS_KEYSPACE {
+            PUT => Action::Put { key: input.bytes()?, value: input.bytes()?, ttl_millis: None },
+            DELETE => Action::Delete { key: input.bytes()? },
+            DELETE_RANGE => Action::DeleteRange((decode_bound(input)?, decode_bound(input)?)),
+            MERGE => Action::Merge { key: input.bytes()?, operand: input.bytes()? },
+            EXPIRING_PUT => Action::Put {
+                key: input.bytes()?,
+                value: input.bytes()?,
+                ttl_millis: Some(input.varint()?),
+            },
+            _ => return Err(Malformed("unknown operation")),
+        };
+        Ok(Self { keyspace, action })
     }
+
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.checked_size().unwrap_or(0));
+        self.encode(&mut out);
+        out
+    }
+
+    /// The operations of a batch that the engine encoded.
+    pub fn all(batch: &'a [u8]) -> impl Iterator<Item = Self> + Send {
+        let mut input = Decoder(batch);
+        std::iter::from_fn(move || Self::decode(&mut input).ok())
+    }
+}
+
+pub(crate) fn encode_time(time: Time) -> Vec<u8> {
+    let mut out = vec![TIME];
+    put_varint(&mut out, time.0);
+    out
+}
+
+/// Takes the time off the front of `input`, if it is there.
+#[inline]
+pub(crate) fn decode_time(input: &mut Decoder<'_>) -> Decoded<Option<Time>> {
+    if input.0.first() != Some(&TIME) {
+        return Ok(None);
+    }
+    input.u8()?;
+    input.varint().map(|millis| Some(Time(millis)))
 }
 
 pub(crate) fn check_batch_size(size: usize) -> Result<usize> {

@@ -1,6 +1,16 @@
 //! One version of one key.
+//!
+//! ```text
+//! kind                     value
+//! 0 delete                 nothing
+//! 1 put                    the user's value
+//! 2 pointer                file number u64 | offset u64 | length u32, of a frame in a value file
+//! 3 merge                  time of writing u64 | operand
+//! 4 put that expires       deadline u64 | as 1
+//! 5 pointer that expires   deadline u64 | as 2
+//! ```
 
-use super::codec::{Decoded, Malformed};
+use super::codec::{Decoded, Decoder, Malformed};
 
 /// An operation's place in the commit order. The first is 1, and all fit in 56 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -9,6 +19,8 @@ pub(crate) struct SeqNo(pub u64);
 impl SeqNo {
     pub const NONE: Self = Self(0);
     pub const FIRST: Self = Self(1);
+    /// A transaction numbers its own writes on from here, above every commit.
+    pub const UNCOMMITTED: Self = Self(1 << 55);
     pub const MAX: Self = Self((1 << 56) - 1);
 
     #[inline]
@@ -23,7 +35,7 @@ impl SeqNo {
 
     /// Checks a number that was read from a file, leaving room to count on from it.
     pub fn checked(number: u64) -> Decoded<Self> {
-        if number < 1 << 54 {
+        if number < 1 << 53 {
             Ok(Self(number))
         } else {
             Err(Malformed("a sequence number is out of range"))
@@ -31,11 +43,67 @@ impl SeqNo {
     }
 }
 
-/// What an entry says of its key. The other values of the byte are reserved.
+/// Unix milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time(pub u64);
+
+impl Time {
+    /// The time for as long as nothing in a database expires, and the clock is not read.
+    pub const UNREAD: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
+}
+
+/// What a reader sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment {
+    pub seq: SeqNo,
+    /// Values whose deadline is no later than this have expired.
+    pub now: Time,
+    /// The last of the reader's uncommitted writes.
+    pub own_seq: SeqNo,
+}
+
+impl Moment {
+    #[inline]
+    pub fn new(seq: SeqNo, now: Time) -> Self {
+        Self { seq, now, own_seq: SeqNo::UNCOMMITTED }
+    }
+
+    /// The newest visible entry of a source whose entries are numbered like `seq`.
+    #[inline]
+    pub fn limit_like(self, seq: SeqNo) -> SeqNo {
+        if seq < SeqNo::UNCOMMITTED { self.seq } else { self.own_seq }
+    }
+}
+
+/// What an entry says of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Delete = 0,
     Put = 1,
+    Pointer = 2,
+    Merge = 3,
+    ExpiringPut = 4,
+    ExpiringPointer = 5,
+}
+
+impl Kind {
+    #[inline]
+    fn from_byte(byte: u8) -> Option<Self> {
+        use Kind::{Delete, ExpiringPointer, ExpiringPut, Merge, Pointer, Put};
+        [Delete, Put, Pointer, Merge, ExpiringPut, ExpiringPointer].get(usize::from(byte)).copied()
+    }
+
+    /// Whether a stored kind is known, and a value of this length fits it.
+    #[inline]
+    pub fn is_sound(byte: u8, value_len: usize) -> bool {
+        byte <= Self::Put as u8
+            || match Self::from_byte(byte) {
+                Some(Self::Pointer) => value_len == POINTER_BYTES,
+                Some(Self::ExpiringPointer) => value_len == 8 + POINTER_BYTES,
+                kind => kind.is_some() && value_len >= 8,
+            }
+    }
 }
 
 /// A sequence number and a kind in one word: `seq << 8 | kind`.
@@ -54,14 +122,59 @@ impl Tag {
     }
 
     #[inline]
-    pub fn kind(self) -> Kind {
-        if self.0 as u8 == 0 { Kind::Delete } else { Kind::Put }
+    pub fn is(self, kind: Kind) -> bool {
+        self.0 as u8 == kind as u8
+    }
+}
+
+const POINTER_BYTES: usize = 20;
+
+/// Where a large value lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pointer {
+    pub file: u64,
+    pub offset: u64,
+    pub len: u32,
+}
+
+/// What an entry's kind and value mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Content<'a> {
+    Delete,
+    Value { bytes: &'a [u8], deadline: Time },
+    Pointer { pointer: Pointer, deadline: Time },
+    Operand { bytes: &'a [u8], written: Time },
+}
+
+impl Content<'_> {
+    pub fn deadline(&self) -> Time {
+        match *self {
+            Self::Value { deadline, .. } | Self::Pointer { deadline, .. } => deadline,
+            Self::Delete | Self::Operand { .. } => Time::NEVER,
+        }
     }
 
-    /// Whether a stored kind byte is one that this version knows.
+    /// Calls `use_parts` with the kind, and the value in two parts.
     #[inline]
-    pub fn is_known_kind(byte: u8) -> bool {
-        byte <= Kind::Put as u8
+    pub fn encoded<T>(&self, use_parts: impl FnOnce(Kind, [&[u8]; 2]) -> T) -> T {
+        let mut fields = [0; POINTER_BYTES];
+        let (kinds, time, rest): (_, _, &[u8]) = match *self {
+            Self::Delete => ((Kind::Delete, Kind::Delete), Time::NEVER, &[]),
+            Self::Value { bytes, deadline } => ((Kind::Put, Kind::ExpiringPut), deadline, bytes),
+            Self::Operand { bytes, written } => {
+                ((Kind::Merge, Kind::Merge), written.min(Time(u64::MAX - 1)), bytes)
+            }
+            Self::Pointer { pointer, deadline } => {
+                fields[..8].copy_from_slice(&pointer.file.to_le_bytes());
+                fields[8..16].copy_from_slice(&pointer.offset.to_le_bytes());
+                fields[16..].copy_from_slice(&pointer.len.to_le_bytes());
+                ((Kind::Pointer, Kind::ExpiringPointer), deadline, &fields)
+            }
+        };
+        let stamp = time.0.to_le_bytes();
+        let (kind, front): (_, &[u8]) =
+            if time == Time::NEVER { (kinds.0, &[]) } else { (kinds.1, &stamp) };
+        use_parts(kind, [front, rest])
     }
 }
 
@@ -70,6 +183,33 @@ pub(crate) struct Entry<'a> {
     pub key: &'a [u8],
     pub tag: Tag,
     pub value: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    #[inline]
+    pub fn content(&self) -> Content<'a> {
+        if self.tag.is(Kind::Put) {
+            return Content::Value { bytes: self.value, deadline: Time::NEVER };
+        }
+        self.decode().expect("entries are checked when their block is decoded")
+    }
+
+    fn decode(&self) -> Decoded<Content<'a>> {
+        let kind = Kind::from_byte(self.tag.0 as u8).ok_or(Malformed("unknown kind of entry"))?;
+        let mut input = Decoder(self.value);
+        let is_timed = matches!(kind, Kind::Merge | Kind::ExpiringPut | Kind::ExpiringPointer);
+        let time = if is_timed { Time(input.u64()?) } else { Time::NEVER };
+        Ok(match kind {
+            Kind::Delete => Content::Delete,
+            Kind::Put | Kind::ExpiringPut => Content::Value { bytes: input.0, deadline: time },
+            Kind::Merge => Content::Operand { bytes: input.0, written: time },
+            Kind::Pointer | Kind::ExpiringPointer => {
+                let pointer =
+                    Pointer { file: input.u64()?, offset: input.u64()?, len: input.u32()? };
+                Content::Pointer { pointer, deadline: time }
+            }
+        })
+    }
 }
 
 /// A place among entries: just before the newest version of `key` that is no newer than `seq`.

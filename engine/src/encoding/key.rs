@@ -29,7 +29,8 @@ pub trait Comparator: Send + Sync + 'static {
 pub(crate) struct KeyspaceId(pub u64);
 
 impl KeyspaceId {
-    /// Keyspace 0 is the engine's own, and is always in bytewise order.
+    /// The engine's own list of keyspaces, which is always in bytewise order.
+    pub const CATALOG: Self = Self(0);
     pub const DEFAULT: Self = Self(1);
 
     #[inline]
@@ -39,6 +40,20 @@ impl KeyspaceId {
 
     pub fn key(self, user_key: &[u8]) -> Vec<u8> {
         [&self.prefix(), user_key].concat()
+    }
+
+    pub fn everything(self) -> Span {
+        self.span((Bound::Unbounded, Bound::Unbounded))
+    }
+
+    /// The keys that begin with `prefix`, in bytewise order.
+    pub fn prefixed(self, prefix: &[u8]) -> Span {
+        let last = prefix.iter().rposition(|byte| *byte < 0xFF);
+        let end = last.map(|last| [&prefix[..last], &[prefix[last] + 1]].concat());
+        self.span((
+            Bound::Included(prefix),
+            end.as_deref().map_or(Bound::Unbounded, Bound::Excluded),
+        ))
     }
 
     /// The part of this keyspace between two bounds.
@@ -287,10 +302,23 @@ impl Span {
         order.compare_cuts(&self.start, &self.end).is_ge()
     }
 
+    pub fn contains(&self, key: &[u8], order: &Order) -> bool {
+        !order.is_before(key, &self.start) && order.is_before(key, &self.end)
+    }
+
     pub fn overlaps(&self, other: &Self, order: &Order) -> bool {
         let (start, end) =
             (order.later(&self.start, &other.start), order.earlier(&self.end, &other.end));
         order.compare_cuts(start, end).is_lt()
+    }
+
+    pub fn widen(&mut self, other: Self, order: &Order) {
+        if order.compare_cuts(&other.start, &self.start).is_lt() {
+            self.start = other.start;
+        }
+        if order.compare_cuts(&other.end, &self.end).is_gt() {
+            self.end = other.end;
+        }
     }
 
     /// The smallest span that holds all of `spans`.

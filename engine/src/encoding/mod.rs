@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod codec;
 pub(crate) mod entry;
 pub(crate) mod key;
+pub(crate) mod operator;
 pub(crate) mod range_deletes;
 
 /// The version of every file that this code writes.

@@ -115,6 +115,22 @@ impl RangeDeletes {
         seqs[..seqs.partition_point(|seq| *seq <= limit)].last().copied().unwrap_or_default()
     }
 
+    /// The newest delete of any key in `span`, or `SeqNo::NONE`.
+    pub fn newest_in(&self, span: &Span) -> SeqNo {
+        if self.is_empty() || span.is_empty(&self.order) {
+            return SeqNo::NONE;
+        }
+        let [start, end] =
+            [&span.start, &span.end].map(|cut| Boundary(cut.clone(), self.order.clone()));
+        let fragments = self
+            .boundaries
+            .range(..=&start)
+            .next_back()
+            .into_iter()
+            .chain(self.boundaries.range(&start..&end));
+        fragments.filter_map(|(_, seqs)| seqs.last().copied()).max().unwrap_or_default()
+    }
+
     /// The keys around `key` that the same deletes cover.
     pub fn extent(&self, key: &[u8]) -> Option<Span> {
         let (start, _) = self.fragment_at(key)?;

@@ -1,12 +1,16 @@
 //! Operations that are applied together.
 
 use std::fmt;
+use std::sync::Arc;
 
-use super::KeyRange;
-use crate::encoding::batch::{Operation, check_batch_size};
-use crate::encoding::codec::Decoder;
+use super::methods::write_methods;
+use super::{Keyspace, Operation};
+use crate::encoding::batch::{Action, Op, check_batch_size};
 use crate::encoding::entry::SeqNo;
-use crate::error::Error;
+use crate::encoding::key::KeyspaceId;
+use crate::error::{Error, Result};
+use crate::shared::catalog::Space;
+use crate::shared::request::Batch;
 
 /// A position in a database's commit order. A later commit compares greater, across reopens too;
 /// only the positions of commits that a crash has lost are used again. An empty batch has the
@@ -20,16 +24,14 @@ impl fmt::Debug for Commit {
     }
 }
 
-/// Operations that [`Db::write`](crate::Db::write) applies in order, all or none.
+/// Operations that [`Keyspace::write`] applies in order, all or none.
 ///
 /// A key can have 1 MiB, a value 1 GiB and a batch 2 GiB. An operation over a limit is not copied,
 /// and makes the whole batch fail with [`Error::TooLarge`] when it is written.
 #[derive(Clone, Default)]
 pub struct WriteBatch {
-    /// In log form.
-    pub(super) operations: Vec<u8>,
-    pub(super) count: usize,
-    pub(super) error: Option<Box<Error>>,
+    batch: Batch,
+    error: Option<Box<Error>>,
 }
 
 impl WriteBatch {
@@ -38,85 +40,147 @@ impl WriteBatch {
         Self::default()
     }
 
-    /// Sets `key` to `value`.
-    pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> &mut Self {
-        self.push(Operation::Put { key: key.as_ref(), value: value.as_ref() })
-    }
+    write_methods!("", [] fn(&mut) -> &mut Self);
 
-    /// Removes `key`, if it is there.
-    pub fn delete(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
-        self.push(Operation::Delete { key: key.as_ref() })
-    }
-
-    /// Removes every key in `range`, those put earlier in this batch too.
-    pub fn delete_range(&mut self, range: impl KeyRange) -> &mut Self {
-        let (start, end) = range.byte_bounds();
-        self.push(Operation::DeleteRange { start, end })
+    /// Adds operations on `keyspace`. All others go to the handle that writes the batch.
+    pub fn keyspace<'a>(&'a mut self, keyspace: &'a Keyspace) -> KeyspaceBatch<'a> {
+        KeyspaceBatch { batch: self, space: &keyspace.space }
     }
 
     #[inline]
-    fn push(&mut self, operation: Operation<'_>) -> &mut Self {
-        if self.make_room(operation.checked_size()) {
-            operation.encode(&mut self.operations);
-            self.count += 1;
+    fn perform(&mut self, action: Action<'_>) -> &mut Self {
+        self.push(None, action)
+    }
+
+    #[inline]
+    fn push(&mut self, space: Option<&Arc<Space>>, action: Action<'_>) -> &mut Self {
+        if self.error.is_none() {
+            self.error = self.try_push(space, action).err().map(Box::new);
         }
         self
     }
 
+    /// An operation that is refused leaves the batch as it was.
     #[inline]
-    fn make_room(&mut self, bytes: crate::Result<usize>) -> bool {
-        match bytes.and_then(|bytes| check_batch_size(self.operations.len() + bytes).and(Ok(bytes)))
-        {
-            Ok(bytes) => self.operations.reserve(bytes),
-            Err(error) => _ = self.error.get_or_insert(Box::new(error)),
-        }
-        self.error.is_none()
+    pub(super) fn try_push(
+        &mut self,
+        space: Option<&Arc<Space>>,
+        action: Action<'_>,
+    ) -> Result<()> {
+        let op = Op { keyspace: space.map(|space| space.id), action };
+        self.reserve(op.checked_size()?)?;
+        self.batch.push(op);
+        space.inspect(|space| self.batch.name_space(space));
+        Ok(())
+    }
+
+    #[inline]
+    fn reserve(&mut self, bytes: usize) -> Result<()> {
+        check_batch_size(self.byte_size() + bytes)?;
+        self.batch.operations.reserve(bytes);
+        Ok(())
     }
 
     /// Adds the operations of `other` after these.
     pub fn append(&mut self, other: &Self) -> &mut Self {
-        if self
-            .make_room(other.error.clone().map_or(Ok(other.operations.len()), |error| Err(*error)))
-        {
-            self.operations.extend_from_slice(&other.operations);
-            self.count += other.count;
+        self.error = self
+            .error
+            .take()
+            .or_else(|| other.error.clone())
+            .or_else(|| self.reserve(other.byte_size()).err().map(Box::new));
+        if self.error.is_none() {
+            let (batch, other) = (&mut self.batch, &other.batch);
+            batch.operations.extend_from_slice(&other.operations);
+            batch.count += other.count;
+            batch.expires |= other.expires;
+            batch.merges |= other.merges;
+            other.spaces.iter().for_each(|space| batch.name_space(space));
         }
         self
     }
 
     /// Removes all operations, and forgets any that was too large.
     pub fn clear(&mut self) {
-        self.operations.clear();
-        (self.count, self.error) = (0, None);
+        let mut operations = std::mem::take(&mut self.batch.operations);
+        operations.clear();
+        *self = Self { batch: Batch { operations, ..Batch::default() }, error: None };
     }
 
     /// The number of operations.
     pub fn len(&self) -> usize {
-        self.count
+        self.batch.count
     }
 
     /// Whether nothing has been added. A batch that refused an operation is not empty.
     pub fn is_empty(&self) -> bool {
-        self.count == 0 && self.error.is_none()
+        self.batch.count == 0 && self.error.is_none()
     }
 
     /// The bytes that the operations take in memory and in the log.
     pub fn byte_size(&self) -> usize {
-        self.operations.len()
+        self.batch.operations.len()
     }
 
     /// The operations, in order.
     pub fn iter(&self) -> impl Iterator<Item = Operation<'_>> + Send {
-        let mut input = Decoder(&self.operations);
-        std::iter::from_fn(move || Operation::decode(&mut input).ok())
+        Op::all(&self.batch.operations)
+            .map(|op| Operation::new(self.space_of(&op).map(|space| &*space.name), op.action))
+    }
+
+    fn space_of(&self, op: &Op<'_>) -> Option<&Arc<Space>> {
+        let spaces = &self.batch.spaces;
+        spaces.get(spaces.binary_search_by_key(&op.keyspace?, |space| space.id).ok()?)
+    }
+
+    /// The batch as the leader takes it, with `home` for the operations that name no keyspace.
+    pub(super) fn into_batch(self, home: &Arc<Space>) -> Result<Batch> {
+        if let Some(error) = self.error {
+            return Err(*error);
+        }
+        let mut batch = self.batch;
+        if home.id != KeyspaceId::DEFAULT {
+            let mut homed = Batch { spaces: std::mem::take(&mut batch.spaces), ..Batch::default() };
+            homed.operations.reserve(batch.operations.len() + 2 * batch.count);
+            homed.name_space(home);
+            Op::all(&batch.operations)
+                .for_each(|op| homed.push(Op { keyspace: op.keyspace.or(Some(home.id)), ..op }));
+            check_batch_size(homed.operations.len())?;
+            batch = homed;
+        }
+        if batch.operations.capacity() > 2 * batch.operations.len() {
+            batch.operations.shrink_to_fit(); // Admission counts the length.
+        }
+        Ok(batch)
     }
 }
 
 impl fmt::Debug for WriteBatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WriteBatch")
-            .field("len", &self.count)
+            .field("len", &self.len())
             .field("byte_size", &self.byte_size())
             .finish()
+    }
+}
+
+/// Adds operations on one keyspace to a batch. See [`WriteBatch::keyspace`].
+#[must_use]
+pub struct KeyspaceBatch<'a> {
+    batch: &'a mut WriteBatch,
+    space: &'a Arc<Space>,
+}
+
+impl KeyspaceBatch<'_> {
+    write_methods!("", [] fn(&mut) -> &mut Self);
+
+    fn perform(&mut self, action: Action<'_>) -> &mut Self {
+        self.batch.push(Some(self.space), action);
+        self
+    }
+}
+
+impl fmt::Debug for KeyspaceBatch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyspaceBatch").field("keyspace", &self.space.name).finish_non_exhaustive()
     }
 }

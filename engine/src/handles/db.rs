@@ -1,29 +1,28 @@
 //! The handle of an open database.
 
 use std::fmt;
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use ebbdb_io::SimFs;
-use tokio::sync::oneshot;
 
-use super::methods::read_methods;
-use super::reader::Reader;
-use super::{Commit, Engine, KeyRange, Snapshot, WriteBatch};
-use crate::encoding::batch::Operation;
+use super::{Commit, Engine, Keyspace, WriteBatch};
 use crate::encoding::key::KeyspaceId;
-#[cfg(doc)]
-use crate::error::Error;
-use crate::error::Result;
-use crate::levels::{LEVEL_COUNT, weight_in, weight_of};
-use crate::options::{Durability, Options, WriteOptions};
-use crate::shared::CompactionRequest;
-use crate::stats::{LevelStats, Stats};
+use crate::error::{Error, Result};
+use crate::options::{Durability, Options};
+use crate::shared::catalog::Space;
+use crate::shared::request::Chore;
+use crate::stats::Stats;
 use crate::{compaction, supervisor, write};
 
+const KEYSPACE_NAME_BYTES_MAX: usize = 255;
+
 /// An open database. Clones are cheap and share it.
+///
+/// It dereferences to its default [`Keyspace`], which has `get`, `put`, `range` and the other reads
+/// and writes. So `&db` serves wherever a `&Keyspace` is wanted.
 ///
 /// Call [`close`](Self::close) to shut it down. Otherwise it stays open while any handle, iterator
 /// or snapshot lives, and dropping the last closes it in the background.
@@ -32,8 +31,15 @@ use crate::{compaction, supervisor, write};
 /// down first or an engine task panics, they fail with [`Error::RuntimeShutDown`] or
 /// [`Error::Panicked`].
 #[derive(Clone)]
-pub struct Db {
-    engine: Arc<Engine>,
+pub struct Db(Keyspace);
+
+impl Deref for Db {
+    type Target = Keyspace;
+
+    #[inline]
+    fn deref(&self) -> &Keyspace {
+        &self.0
+    }
 }
 
 /// Opening and closing.
@@ -56,7 +62,11 @@ impl Db {
     pub async fn open_with(path: impl AsRef<Path> + Send, options: Options) -> Result<Self> {
         let path = path.as_ref();
         let (shared, owner) = supervisor::open(path, &options).await?;
-        Ok(Self { engine: Arc::new(Engine { shared, owner }) })
+        let space = Space::new(KeyspaceId::DEFAULT, "", &shared.lifecycle);
+        Ok(Self(Keyspace {
+            engine: Arc::new(Engine { shared, default_space: Arc::clone(&space), owner }),
+            space,
+        }))
     }
 
     /// Opens a new, empty database on a [`SimFs`] of its own, for tests.
@@ -131,93 +141,64 @@ impl Db {
     }
 }
 
-/// Reading.
+/// Keyspaces.
 impl Db {
-    #[inline]
-    fn reader(&self) -> Reader<'_> {
-        Reader { engine: &self.engine, keyspace: KeyspaceId::DEFAULT, snapshot: None }
+    /// The keyspace called `name`, which is created if there is none. One costs no file and no task.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless the name has 1 to 255 bytes; those of [`Keyspace::write`].
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, the keyspace may still be created.
+    pub async fn keyspace(&self, name: &str) -> Result<Keyspace> {
+        let engine = &self.engine;
+        engine.lifecycle.check_open()?;
+        if !(1..=KEYSPACE_NAME_BYTES_MAX).contains(&name.len()) {
+            return Err(Error::invalid(format!(
+                "a keyspace's name must have 1 to {KEYSPACE_NAME_BYTES_MAX} bytes, not {}",
+                name.len()
+            )));
+        }
+        let space = match engine.catalog.find(name).filter(|space| space.check(engine).is_ok()) {
+            Some(space) => space,
+            None => {
+                engine.lifecycle.check_writable()?;
+                write::ask(engine, |reply| Chore::CreateKeyspace(name.to_owned(), reply)).await?
+            }
+        };
+        Ok(Keyspace { engine: Arc::clone(engine), space })
     }
 
-    read_methods!();
+    /// The names of the keyspaces, sorted, without the default one.
+    ///
+    /// # Errors
+    /// [`Error::Closed`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn keyspaces(&self) -> Result<Vec<String>> {
+        self.engine.lifecycle.check_open()?;
+        let spaces = self.engine.catalog.spaces.lock();
+        Ok(spaces
+            .values()
+            .filter(|space| space.check(&self.engine).is_ok())
+            .map(|space| space.name.clone())
+            .collect())
+    }
 
-    /// The database as it is now, for reads that must agree with each other.
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot::new(&self.engine, KeyspaceId::DEFAULT)
+    /// Removes a keyspace with all its keys, and returns whether there was one. Its handles, scans
+    /// and snapshots then fail with [`Error::KeyspaceDropped`], even if the name is used again.
+    /// For errors and cancelling, see [`Keyspace::write`].
+    pub async fn drop_keyspace(&self, name: &str) -> Result<bool> {
+        self.engine.lifecycle.check_writable()?;
+        write::ask(&self.engine, |reply| Chore::DropKeyspace(name.to_owned(), reply)).await
     }
 }
 
-/// Writing.
+/// Durability and maintenance.
 impl Db {
-    /// Sets `key` to `value`. For errors and cancelling, see [`write`](Self::write).
-    pub async fn put(
-        &self,
-        key: impl AsRef<[u8]> + Send,
-        value: impl AsRef<[u8]> + Send,
-    ) -> Result<()> {
-        let operation = Operation::Put { key: key.as_ref(), value: value.as_ref() };
-        self.write_one(operation).await
-    }
-
-    /// Removes `key`, if it is there. For errors and cancelling, see [`write`](Self::write).
-    pub async fn delete(&self, key: impl AsRef<[u8]> + Send) -> Result<()> {
-        let operation = Operation::Delete { key: key.as_ref() };
-        self.write_one(operation).await
-    }
-
-    /// Removes every key in `range`, at about the cost of one delete. For errors and cancelling,
-    /// see [`write`](Self::write).
-    pub async fn delete_range(&self, range: impl KeyRange) -> Result<()> {
-        let (start, end) = range.byte_bounds();
-        self.write_one(Operation::DeleteRange { start, end }).await
-    }
-
-    #[inline]
-    async fn write_one(&self, operation: Operation<'_>) -> Result<()> {
-        self.engine.lifecycle.check_open()?;
-        let bytes = operation.checked_size()?;
-        let encode = || {
-            let mut out = Vec::with_capacity(bytes);
-            operation.encode(&mut out);
-            out
-        };
-        write::submit(&self.engine, (1, bytes), self.engine.config().durability, encode)
-            .await
-            .map(drop)
-    }
-
-    /// Applies a batch, all of it or none, and returns its place in the commit order.
-    ///
-    /// # Errors
-    /// [`Error::OutcomeUnknown`] if the write failed midway. With any other error it was not
-    /// applied: [`Error::Closed`], [`Error::TooLarge`] or [`Error::WritesSuspended`].
-    ///
-    /// # Cancel safety
-    /// If the future is dropped, the write is applied whole or not at all, and never after a write
-    /// that the same task began later.
-    pub async fn write(&self, batch: WriteBatch) -> Result<Commit> {
-        self.write_with(batch, WriteOptions::default()).await
-    }
-
-    /// As [`write`](Self::write), with a [`Durability`] or other [`WriteOptions`] of its own.
-    pub async fn write_with(
-        &self,
-        batch: WriteBatch,
-        options: impl Into<WriteOptions> + Send,
-    ) -> Result<Commit> {
-        self.engine.lifecycle.check_open()?;
-        let WriteBatch { mut operations, count, error } = batch;
-        error.map_or(Ok(()), |error| Err(*error))?;
-        if operations.capacity() > 2 * operations.len() {
-            operations.shrink_to_fit(); // Admission counts the length.
-        }
-        let durability = options.into().durability.unwrap_or(self.engine.config().durability);
-        write::submit(&self.engine, (count, operations.len()), durability, || operations)
-            .await
-            .map(Commit)
-    }
-
     /// Makes every acknowledged write survive power loss. Errors are those of
-    /// [`write`](Self::write). If the future is dropped, the sync may still happen.
+    /// [`Keyspace::write`]. If the future is dropped, the sync may still happen.
     pub async fn sync(&self) -> Result<()> {
         self.write_with(WriteBatch::new(), Durability::Sync).await.map(drop)
     }
@@ -233,16 +214,17 @@ impl Db {
     /// # Cancel safety
     /// Once polled, it goes on even if the future is dropped.
     pub async fn resume(&self) -> Result<()> {
-        write::resume(&self.engine).await
+        self.engine.lifecycle.check_open()?;
+        if self.engine.lifecycle.failure().is_none() {
+            return Ok(());
+        }
+        write::ask(&self.engine, Chore::Resume).await
     }
-}
 
-/// Maintenance.
-impl Db {
     /// Moves every acknowledged write from memory into tables, which also makes it durable.
     ///
     /// # Errors
-    /// [`Error::Closed`], or [`Error::WritesSuspended`] with the cause.
+    /// [`Error::Closed`], [`Error::ReadOnly`], or [`Error::WritesSuspended`] with the cause.
     ///
     /// # Cancel safety
     /// Once polled, the flush goes on even if the future is dropped.
@@ -250,82 +232,28 @@ impl Db {
         self.engine.flush().await
     }
 
-    /// Flushes, then compacts `range` down to the last level, dropping what no snapshot can see.
-    /// Compaction also runs by itself; this is for getting space back now.
+    /// Makes a copy of the whole database at `path`, while writes go on. Returns the last commit in
+    /// it, which is no earlier than any write acknowledged before the call.
+    ///
+    /// Files are hard links where they can be, and copies otherwise. The copy is a durable database of
+    /// its own. It is built in `<path>.ebb-partial` and renamed, so after a crash it is whole or absent.
     ///
     /// # Errors
-    /// [`Error::Closed`], [`Error::WritesSuspended`], [`Error::Corruption`] or [`Error::Io`].
+    /// [`Error::AlreadyExists`] unless `path` is missing or an empty directory, [`Error::Locked`] if
+    /// another checkpoint is being made there, [`Error::Io`], or those of [`flush`](Self::flush).
     ///
     /// # Cancel safety
-    /// Dropping the future stops it after the step that is running.
-    pub async fn compact_range(&self, range: impl KeyRange) -> Result<()> {
-        let span = KeyspaceId::DEFAULT.span(range.byte_bounds());
-        self.flush().await?;
-        let (reply, answer) = oneshot::channel();
-        self.engine.compaction_requests.lock().push_back(CompactionRequest { span, reply });
-        self.engine.compaction_due.notify_one();
-        tokio::select! {
-            biased;
-            Ok(result) = answer => result,
-            refusal = self.engine.lifecycle.refusal() => Err(refusal),
-        }
-    }
-
-    /// About how many bytes the keys in `range` take in tables. Recent writes do not count until
-    /// they are flushed.
-    ///
-    /// # Errors
-    /// [`Error::Closed`], [`Error::Corruption`] or [`Error::Io`].
-    ///
-    /// # Cancel safety
-    /// Dropping the future has no effect.
-    pub async fn approximate_size(&self, range: impl KeyRange) -> Result<u64> {
-        let span = KeyspaceId::DEFAULT.span(range.byte_bounds());
-        let view = Arc::clone(&self.engine.read_point(None)?.0);
-        self.engine
-            .read_from_disk(move |access| weight_in(&view.levels.runs, &span, &view.order, access))
-            .await
+    /// If the future is dropped, the copy is made whole or not at all.
+    pub async fn checkpoint(&self, path: impl AsRef<Path> + Send) -> Result<Commit> {
+        let path = path.as_ref();
+        supervisor::checkpoint(&self.engine, path).await.map(Commit)
     }
 
     /// Sizes, totals and back-pressure at this moment. After a close only the totals remain.
     pub fn stats(&self) -> Stats {
-        let Self { engine } = self;
-        let (view, counters, queued) =
-            (engine.view(), &engine.store.counters, engine.queue.0.load());
-        let (stall, stall_time) = engine.pace.stalls();
-        let level = |level| {
-            let tables = view.levels.tables(level);
-            LevelStats { tables: tables.len(), bytes: weight_of(tables) }
-        };
-        let is_due =
-            || compaction::pick(&view.levels, engine.config(), engine.snapshots.oldest()).is_some();
-        let is_busy = view.sealed.is_some() || engine.compacting.load(SeqCst) || is_due();
-        let memtable_bytes = view.memtables().map(|memtable| memtable.bytes()).sum();
-        let cache_bytes = engine.store.cache.used();
-        Stats {
-            levels: (0..LEVEL_COUNT).map(level).collect(),
-            user_bytes_written: counters.user_bytes_written.get(),
-            log_bytes_written: counters.log_bytes_written.get(),
-            flush_bytes_written: counters.flush_bytes_written.get(),
-            compaction_bytes_read: counters.compaction_bytes_read.get(),
-            compaction_bytes_written: counters.compaction_bytes_written.get(),
-            flushes: counters.flushes.get(),
-            compactions: counters.compactions.get(),
-            compacting: is_busy && engine.lifecycle.check_writable().is_ok(),
-            cache_hits: counters.cache_hits.get(),
-            cache_misses: counters.cache_misses.get(),
-            memory_bytes: memtable_bytes + cache_bytes + queued.bytes(),
-            memtable_bytes,
-            cache_bytes,
-            queued_bytes: queued.bytes(),
-            queued_writes: queued.writes(),
-            waiting_writers: engine.queue.0.waiting(),
-            open_files: engine.store.open_files.count(),
-            stall,
-            stall_time,
-            dropped_tail_bytes: counters.dropped_tail_bytes.get(),
-            entries_skipped: counters.entries_skipped.get(),
-        }
+        let engine = &self.engine;
+        let oldest = engine.snapshots.oldest(engine.clock.latest());
+        engine.stats(compaction::pick(&engine.view().levels, engine.config(), oldest).is_some())
     }
 }
 

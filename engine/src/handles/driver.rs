@@ -4,12 +4,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use ebbdb_io::Job;
+use ebbdb_io::{Job, Work};
 
 use super::Engine;
-use crate::encoding::key::KeyspaceId;
+use super::transaction::Draft;
 use crate::error::{Error, Result};
 use crate::read::scan::{Move, Scan};
+use crate::shared::catalog::Space;
 use crate::store::{Access, Stop};
 use crate::table::Caching;
 
@@ -27,7 +28,10 @@ enum State {
 
 pub(super) struct Driver {
     state: State,
-    keyspace: KeyspaceId,
+    space: Arc<Space>,
+    /// The transaction that reads, and the span in which it notes these steps.
+    draft: Option<(Arc<Draft>, Option<usize>)>,
+    pub wants_values: bool,
     /// A change that the scan has yet to hear of.
     pub caching: Option<Caching>,
     moves: u8,
@@ -35,9 +39,22 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(engine: &Arc<Engine>, keyspace: KeyspaceId, scan: Result<Scan>) -> Self {
+    pub fn new(
+        engine: &Arc<Engine>,
+        space: &Arc<Space>,
+        draft: Option<Arc<Draft>>,
+        scan: Result<Scan>,
+    ) -> Self {
         let state = scan.map_or_else(State::Lost, |scan| State::Here(Box::new(scan)));
-        Self { state, keyspace, caching: None, moves: 0, engine: Arc::clone(engine) }
+        Self {
+            state,
+            space: Arc::clone(space),
+            draft: draft.map(|draft| (draft, None)),
+            wants_values: true,
+            caching: None,
+            moves: 0,
+            engine: Arc::clone(engine),
+        }
     }
 
     /// The tree key and the value at the position.
@@ -52,7 +69,9 @@ impl Driver {
     /// Waits for the scan to be here.
     #[inline]
     pub fn poll_scan(&mut self, cx: &mut Context<'_>) -> Poll<Result<&mut Scan>> {
-        if let Err(error) = self.engine.lifecycle.check_open() {
+        if let Err(error) =
+            self.engine.lifecycle.check_open().and_then(|()| self.space.check(&self.engine))
+        {
             self.state = State::Lost(error);
         }
         if let State::Away(job) = &mut self.state {
@@ -65,6 +84,7 @@ impl Driver {
                 if let Some(caching) = self.caching.take() {
                     scan.set_caching(caching);
                 }
+                scan.wants_values = self.wants_values;
                 Poll::Ready(Ok(scan))
             }
             State::Lost(error) => Poll::Ready(Err(error.clone())),
@@ -80,7 +100,7 @@ impl Driver {
         wanted: Move,
         target: &[u8],
     ) -> Poll<Result<bool>> {
-        let (keyspace, access) = (self.keyspace, self.engine.store.inline_access());
+        let (keyspace, access) = (self.space.id, self.engine.store.inline_access());
         loop {
             let is_costly = self.moves >= MOVES_PER_BUDGET || !matches!(wanted, Move::Step(_));
             let scan = ready!(self.poll_scan(cx))?;
@@ -93,12 +113,12 @@ impl Driver {
             }
             match scan.run(access) {
                 Ok(true) => {
-                    let (found, skipped) = (scan.commit(), std::mem::take(&mut scan.skipped));
+                    let skipped = std::mem::take(&mut scan.skipped);
                     if skipped > 0 {
                         self.engine.store.counters.entries_skipped.add(skipped);
                     }
                     self.moves = if is_costly { 0 } else { self.moves + 1 };
-                    return Poll::Ready(Ok(found));
+                    return Poll::Ready(self.commit(wanted));
                 }
                 Ok(false) => {
                     // Dead entries use up the budget quickly, so the task soon yields to the runtime.
@@ -114,12 +134,21 @@ impl Driver {
         }
     }
 
+    #[inline]
+    fn commit(&mut self, landed: Move) -> Result<bool> {
+        let State::Here(scan) = &mut self.state else { unreachable!("the move has just landed") };
+        let Some((draft, slot)) = &mut self.draft else { return Ok(scan.commit()) };
+        let (found, span) = scan.commit_with_span();
+        *slot = slot.filter(|_| matches!(landed, Move::Step(_)));
+        draft.note_span(slot, span, scan.earliest_deadline).map(|()| found)
+    }
+
     #[cold]
     fn send_away(&mut self) {
         if let State::Here(mut scan) =
             std::mem::replace(&mut self.state, State::Lost(Error::Closed))
         {
-            self.state = State::Away(self.engine.read_job(move || {
+            self.state = State::Away(self.engine.caller_job(Work::Read, move || {
                 if let Err(Stop::Failed(error)) = scan.run(Access::Disk) {
                     scan.defer_failure(error);
                 }

@@ -45,6 +45,12 @@ impl Iter {
         self
     }
 
+    /// Gives the keys alone, which saves copying values and reading large ones.
+    pub fn keys(mut self) -> Keys {
+        self.driver.wants_values = false;
+        Keys(self)
+    }
+
     /// The next key and value, or `None` after the last.
     ///
     /// # Errors
@@ -67,8 +73,12 @@ impl Iter {
         }
         ready!(self.driver.poll_move(cx, Move::Step(self.direction), &[]))?;
         // Copies, so that what a user keeps pins no block and no memtable.
+        let wants_values = self.driver.wants_values;
         let copy = |(key, value)| {
-            (Bytes::copy_from_slice(split_key(key).1), Bytes::copy_from_slice(value))
+            (
+                Bytes::copy_from_slice(split_key(key).1),
+                if wants_values { Bytes::copy_from_slice(value) } else { Bytes::new() },
+            )
         };
         Poll::Ready(Ok(self.driver.pair().map(copy)))
     }
@@ -97,5 +107,36 @@ impl FusedStream for Iter {
 impl fmt::Debug for Iter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Iter").finish_non_exhaustive()
+    }
+}
+
+/// The keys of an [`Iter`]. It is a [`Stream`], which ends as that does.
+#[derive(Debug)]
+#[must_use = "a scan does nothing until it is polled"]
+pub struct Keys(Iter);
+
+impl Keys {
+    /// Gives the remaining keys in the opposite order.
+    pub fn rev(self) -> Self {
+        Self(self.0.rev())
+    }
+
+    /// The next key, or `None` after the last. For errors and cancelling, see [`Iter::try_next`].
+    pub async fn try_next(&mut self) -> Result<Option<Bytes>> {
+        Ok(self.0.try_next().await?.map(|(key, _)| key))
+    }
+}
+
+impl Stream for Keys {
+    type Item = Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        Pin::new(&mut self.0).poll_next(cx).map_ok(|(key, _)| key)
+    }
+}
+
+impl FusedStream for Keys {
+    fn is_terminated(&self) -> bool {
+        self.0.is_terminated()
     }
 }

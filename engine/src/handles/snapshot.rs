@@ -4,50 +4,68 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::methods::read_methods;
-use super::reader::Reader;
-use super::{Commit, Engine};
-use crate::encoding::entry::SeqNo;
-use crate::encoding::key::KeyspaceId;
+use super::reader::{Reader, Scope};
+use super::{Commit, Engine, Keyspace};
+use crate::encoding::entry::{Moment, Time};
+use crate::shared::catalog::Space;
 
-struct Registration {
-    engine: Arc<Engine>,
-    seq: SeqNo,
+/// Keeps compaction from dropping what a moment sees.
+pub(super) struct Registration {
+    pub engine: Arc<Engine>,
+    pub moment: Moment,
+}
+
+impl Registration {
+    pub fn new(engine: &Arc<Engine>) -> Self {
+        Self { moment: engine.snapshots.add(|| engine.now()), engine: Arc::clone(engine) }
+    }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let snapshots = &self.engine.snapshots;
-        snapshots.remove(self.seq);
-        // Only tables that are newer than the snapshot can have kept anything for it.
-        if self.seq < self.engine.view().levels.last_seq && self.seq < snapshots.oldest() {
-            self.engine.compaction_due.notify_one();
+        let Self { engine, moment } = self;
+        engine.snapshots.remove(*moment);
+        // Only newer tables, and values that have expired since, can have been kept for it.
+        let has_kept =
+            moment.seq < engine.view().levels.last_seq || moment.now < engine.clock.latest();
+        if has_kept && *moment < engine.snapshots.oldest(Time::NEVER) {
+            engine.compaction_due.notify_one();
         }
     }
 }
 
 /// The database as it was at one moment. Cloning is cheap.
 ///
-/// It keeps the database open, and keeps compaction from dropping the values that it sees.
+/// Time stands still in it, so what had not expired never does. It keeps the database open, and
+/// keeps compaction from dropping the values that it sees.
 #[derive(Clone)]
 pub struct Snapshot {
     registration: Arc<Registration>,
-    keyspace: KeyspaceId,
+    space: Arc<Space>,
 }
 
 impl Snapshot {
-    pub(super) fn new(engine: &Arc<Engine>, keyspace: KeyspaceId) -> Self {
-        let seq = engine.snapshots.add(|| engine.visible());
-        Self { registration: Arc::new(Registration { engine: Arc::clone(engine), seq }), keyspace }
+    pub(super) fn new(keyspace: &Keyspace) -> Self {
+        Self {
+            registration: Arc::new(Registration::new(&keyspace.engine)),
+            space: Arc::clone(&keyspace.space),
+        }
     }
 
     /// The snapshot sees this commit and all before it, and none after.
     pub fn commit(&self) -> Commit {
-        Commit(self.registration.seq)
+        Commit(self.registration.moment.seq)
+    }
+
+    /// The same moment, in another keyspace.
+    #[must_use]
+    pub fn keyspace(&self, keyspace: &Keyspace) -> Self {
+        Self { registration: Arc::clone(&self.registration), space: Arc::clone(&keyspace.space) }
     }
 
     fn reader(&self) -> Reader<'_> {
-        let Registration { engine, seq } = &*self.registration;
-        Reader { engine, keyspace: self.keyspace, snapshot: Some(*seq) }
+        let Registration { engine, moment } = &*self.registration;
+        Reader { engine, space: &self.space, scope: Scope::Snapshot(*moment) }
     }
 
     read_methods!();

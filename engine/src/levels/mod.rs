@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use crate::encoding::entry::SeqNo;
 use crate::encoding::key::{Order, Span};
+use crate::store::open_files::StoredFile;
 use crate::store::{Access, Step};
-use crate::table::Table;
+use crate::table::{Built, Table, ValueFiles};
 
 pub(crate) const LEVEL_COUNT: usize = 7;
 pub(crate) const LAST_LEVEL: usize = LEVEL_COUNT - 1;
@@ -24,6 +25,11 @@ impl Run {
     pub fn new(tables: &[Arc<Table>]) -> Self {
         let has_range_deletes = tables.iter().any(|table| !table.summary.range_deletes.is_empty());
         Self { tables: tables.into(), has_range_deletes }
+    }
+
+    /// Tables of level 0 overlap, but for those of one ingest, which share a sequence number.
+    pub fn of_level0(tables: &[Arc<Table>]) -> Vec<Self> {
+        tables.chunk_by(|a, b| a.summary.max_seq == b.summary.max_seq).map(Self::new).collect()
     }
 
     /// The table whose span holds `key`.
@@ -69,6 +75,19 @@ pub(crate) fn is_run(tables: &[Arc<Table>], order: &Order) -> bool {
 pub(crate) struct Change {
     pub removed: Vec<Arc<Table>>,
     pub added: Vec<(usize, Arc<Table>)>,
+    /// The value files that come with the added tables.
+    pub values: Vec<Arc<StoredFile>>,
+}
+
+impl Change {
+    pub fn adding(level: usize, built: Vec<Built>) -> Self {
+        let mut change = Self::default();
+        for Built { table, values } in built {
+            change.added.push((level, Arc::new(table)));
+            change.values.extend(values);
+        }
+        change
+    }
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +95,8 @@ pub(crate) struct Levels {
     tables: [Vec<Arc<Table>>; LEVEL_COUNT],
     /// In the order in which reads go through them.
     pub runs: Vec<Run>,
+    pub level0_runs: usize,
+    pub values: ValueFiles,
     pub weight: u64,
     pub entries: u64,
     /// Every write up to this one is in the tables, and no later one.
@@ -94,6 +115,13 @@ impl Levels {
             .flat_map(|(level, tables)| tables.iter().map(move |table| (level, table)))
     }
 
+    /// Every table and value file.
+    pub fn files(&self) -> impl Iterator<Item = &StoredFile> {
+        self.all()
+            .map(|(_, table)| &table.file)
+            .chain(self.values.0.values().map(|(file, _)| &**file))
+    }
+
     /// The runs of the levels under `level`.
     pub fn runs_below(&self, level: usize) -> &[Run] {
         let count = self.tables[level + 1..].iter().filter(|tables| !tables.is_empty()).count();
@@ -110,13 +138,30 @@ impl Levels {
         change.added.iter().for_each(|(level, table)| tables[*level].push(Arc::clone(table)));
 
         let [level0, deeper @ ..] = &mut tables;
-        level0.sort_by_key(|table| std::cmp::Reverse(table.summary.max_seq));
-        let mut runs: Vec<_> = level0.chunks(1).map(Run::new).collect();
+        let by_start =
+            |a: &Arc<Table>, b: &Arc<Table>| order.compare_cuts(&a.span().start, &b.span().start);
+        level0
+            .sort_by(|a, b| b.summary.max_seq.cmp(&a.summary.max_seq).then_with(|| by_start(a, b)));
+        let mut runs = Run::of_level0(level0);
+        let level0_runs = runs.len();
         for level in deeper.iter_mut().filter(|level| !level.is_empty()) {
-            level.sort_by(|a, b| order.compare_cuts(&a.span().start, &b.span().start));
+            level.sort_by(by_start);
             runs.push(Run::new(level));
         }
+        let mut values = self.values.clone();
+        values
+            .0
+            .extend(change.values.iter().map(|file| (file.tenure.name.id, (Arc::clone(file), 0))));
+        values.0.values_mut().for_each(|(_, used_bytes)| *used_bytes = 0);
+        for (id, used) in tables.iter().flatten().flat_map(|table| &table.summary.values) {
+            values.0.entry(*id).and_modify(|(_, used_bytes)| {
+                *used_bytes = used_bytes.saturating_add(used.used_bytes)
+            });
+        }
+        values.0.retain(|_, (_, used_bytes)| *used_bytes > 0);
         Self {
+            level0_runs,
+            values,
             weight: tables.iter().map(|level| weight_of(level)).sum(),
             entries: tables.iter().flatten().map(|table| table.summary.entries).sum(),
             tables,

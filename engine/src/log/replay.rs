@@ -9,7 +9,7 @@ use super::reader::RecordReader;
 use super::record::RecordKind;
 use crate::encoding::codec::{Decoder, Malformed};
 use crate::encoding::entry::SeqNo;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::store::directory::{Directory, FileId, FileKind};
 
 /// A log and its length.
@@ -21,15 +21,23 @@ pub(crate) struct LogEnd {
 
 /// Gives each group of writes to `apply`, with the sequence number before it. Returns the size of
 /// the tail that was dropped.
+///
+/// If a writer `may_be_live`, a record that was missing and is there now is where replay ends.
 pub(crate) fn replay(
     directory: &Directory,
     logs: &[FileId],
     closed_at: Option<LogEnd>,
+    may_be_live: bool,
     mut apply: impl FnMut(SeqNo, &[u8]) -> Result<Result<(), Malformed>>,
 ) -> Result<u64> {
     let lost_at = |end: LogEnd| {
-        let path = directory.path_of(&FileKind::Log.named(end.log).text());
-        Error::corruption(&path, end.len, "a record that had been synced is damaged or missing")
+        let mut reader =
+            RecordReader::new(directory.open(&FileKind::Log.named(end.log).text())?, MAGIC)?;
+        reader.offset = end.len;
+        if may_be_live && reader.next()?.is_some() {
+            return Ok(0);
+        }
+        Err(reader.damaged(end.len, "a record that had been synced is damaged or missing"))
     };
     let (mut previous, mut torn_at, mut dropped_bytes) = (None::<LogEnd>, None, 0);
     for &log in logs {
@@ -65,8 +73,8 @@ pub(crate) fn replay(
         let tail = reader.tail(end.len)?;
         let closed_len = closed_at.filter(|closed| closed.log == log).map(|closed| closed.len);
         match (tail.synced.max(closed_len), torn_at) {
-            (Some(_), Some(torn_at)) => return Err(lost_at(torn_at)),
-            (Some(synced), None) if synced > end.len => return Err(lost_at(end)),
+            (Some(_), Some(torn_at)) => return lost_at(torn_at),
+            (Some(synced), None) if synced > end.len => return lost_at(end),
             _ if closed_at.is_none() => dropped_bytes += tail.bytes,
             _ => {}
         }

@@ -6,9 +6,11 @@ mod filter;
 mod node;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -17,27 +19,29 @@ use self::arena::Arena;
 pub(crate) use self::arena::ChunkPool;
 use self::btree::Tree;
 use self::filter::Filter;
-use self::node::{Allocator, Nodes, OwnedPlace, Place};
-use crate::encoding::batch::Operation;
-use crate::encoding::codec::{Decoded, Decoder};
-use crate::encoding::entry::{Entry, Kind, Probe, SeqNo, Tag};
-use crate::encoding::key::{KeyspaceId, Order, Span, hash};
+use self::node::{Nodes, OwnedPlace, Place};
+pub(crate) use self::writer::MemtableWriter;
+use crate::encoding::entry::{Entry, Probe, SeqNo, Time};
+use crate::encoding::key::{Order, Span};
 use crate::encoding::range_deletes::RangeDeletes;
 use crate::options::Config;
 use crate::stats::Padded;
-
-/// Below this a search is quick anyway, and a small database should not pay for a filter.
-const FILTER_FROM_ENTRIES: usize = 1024;
 
 #[derive(Default)]
 struct Totals {
     bytes: AtomicUsize,
     entries: AtomicUsize,
     deletes: AtomicUsize,
+    expiring_bytes: AtomicUsize,
+    last_deadline: AtomicU64,
+    has_operands: AtomicBool,
 }
 
 pub(crate) struct Memtable {
+    /// The last sequence number before this memtable's.
+    pub base_seq: SeqNo,
     order: Order,
+    oldest_operand: AtomicU64,
     nodes: Padded<Nodes>,
     filter: OnceLock<Filter>,
     filter_bytes: usize,
@@ -46,8 +50,10 @@ pub(crate) struct Memtable {
 }
 
 impl Memtable {
-    pub fn new(config: &Config, pool: &Arc<ChunkPool>) -> Arc<Self> {
+    pub fn new(base_seq: SeqNo, config: &Config, pool: &Arc<ChunkPool>) -> Arc<Self> {
         Arc::new(Self {
+            base_seq,
+            oldest_operand: AtomicU64::new(Time::NEVER.0),
             order: config.order.clone(),
             nodes: Padded(Nodes::new(Arena::new(Arc::clone(pool)))),
             filter: OnceLock::new(),
@@ -81,6 +87,32 @@ impl Memtable {
         self.range_deletes.get().map(RwLock::read)
     }
 
+    /// The size of the values that expire, if all of them have by `now`.
+    pub fn expired_bytes(&self, now: Time) -> usize {
+        let totals = &self.totals.0;
+        if totals.last_deadline.load(SeqCst) <= now.0 {
+            totals.expiring_bytes.load(Relaxed)
+        } else {
+            0
+        }
+    }
+
+    pub fn has_operands(&self) -> bool {
+        self.totals.0.has_operands.load(Relaxed)
+    }
+
+    /// See [`Summary::oldest_operand`](crate::table::Summary::oldest_operand).
+    pub fn oldest_operand(&self) -> Time {
+        Time(self.oldest_operand.load(SeqCst))
+    }
+
+    /// Announces an operand that is written no earlier than `time`.
+    pub fn expect_operand(&self, time: Time) {
+        if time != Time::UNREAD {
+            self.oldest_operand.fetch_min(time.0, SeqCst);
+        }
+    }
+
     /// Whether `span` holds every entry, and there are any.
     pub fn lies_within(&self, span: &Span) -> bool {
         let tree = self.tree();
@@ -101,101 +133,13 @@ impl Memtable {
     /// Begins to add operations that readers will see all at once, numbered on from `last_seq`.
     #[inline]
     pub fn writer(&self, last_seq: SeqNo) -> MemtableWriter<'_> {
-        MemtableWriter {
-            memtable: self,
-            allocator: self.nodes.0.allocator(),
-            first_seq: last_seq.plus(1),
-            last_seq,
-            entries: self.entries(),
-            deletes: self.deletes(),
-            deleted_spans: Vec::new(),
-        }
+        MemtableWriter::new(self, last_seq)
     }
 }
 
 impl fmt::Debug for Memtable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Memtable").field("bytes", &self.bytes()).finish_non_exhaustive()
-    }
-}
-
-pub(crate) struct MemtableWriter<'a> {
-    memtable: &'a Memtable,
-    allocator: Allocator<'a>,
-    first_seq: SeqNo,
-    pub last_seq: SeqNo,
-    entries: usize,
-    deletes: usize,
-    /// What the range deletes so far have covered.
-    pub deleted_spans: Vec<Span>,
-}
-
-impl MemtableWriter<'_> {
-    /// Adds operations in log form.
-    #[inline]
-    pub fn apply(&mut self, operations: &[u8]) -> Decoded<()> {
-        let mut input = Decoder(operations);
-        let keyspace = KeyspaceId::DEFAULT;
-        while !input.is_empty() {
-            let operation = Operation::decode(&mut input)?;
-            self.last_seq = self.last_seq.plus(1);
-            match operation {
-                Operation::Put { key, value } => {
-                    self.insert(keyspace, key, Kind::Put, [&[], value])
-                }
-                Operation::Delete { key } => self.insert(keyspace, key, Kind::Delete, [&[], &[]]),
-                Operation::DeleteRange { start, end } => {
-                    self.delete_span(keyspace.span((start, end)))
-                }
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn insert(&mut self, keyspace: KeyspaceId, key: &[u8], kind: Kind, value: [&[u8]; 2]) {
-        let stored =
-            self.allocator.entry([&keyspace.prefix(), key], Tag::new(self.last_seq, kind), value);
-        if let Some(filter) = self.memtable.filter.get() {
-            filter.insert(hash(stored.entry().key));
-        }
-        self.memtable.tree().insert(&mut self.allocator, stored);
-        self.entries += 1;
-        self.deletes += usize::from(kind == Kind::Delete);
-        if self.entries == FILTER_FROM_ENTRIES {
-            self.build_filter();
-        }
-    }
-
-    #[cold]
-    fn build_filter(&self) {
-        let (tree, filter) = (self.memtable.tree(), Filter::new(self.memtable.filter_bytes));
-        for place in
-            std::iter::successors(tree.first_from(Probe::before(&[])), |place| tree.next(*place))
-        {
-            filter.insert(hash(place.entry().key));
-        }
-        self.memtable.filter.get_or_init(|| filter);
-    }
-
-    fn delete_span(&mut self, span: Span) {
-        let Memtable { order, range_deletes, .. } = self.memtable;
-        let deletes = range_deletes.get_or_init(|| RwLock::new(RangeDeletes::new(order.clone())));
-        deletes.write().insert(&span, self.last_seq, self.first_seq);
-        self.deleted_spans.push(span);
-    }
-}
-
-impl Drop for MemtableWriter<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let Self { memtable, .. } = self;
-        let bytes = self.allocator.used_bytes()
-            + memtable.filter.get().map_or(0, Filter::bytes)
-            + memtable.range_deletes().map_or(0, |deletes| deletes.memory_bytes());
-        memtable.totals.0.bytes.store(bytes, Relaxed);
-        memtable.totals.0.entries.store(self.entries, Relaxed);
-        memtable.totals.0.deletes.store(self.deletes, Relaxed);
     }
 }
 

@@ -3,15 +3,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::*;
 use crate::Options;
+use crate::encoding::batch::{Action, Op};
+use crate::encoding::key::{KeyspaceId, hash};
 
 fn new_memtable() -> Arc<Memtable> {
-    Memtable::new(&Options::default().check().unwrap(), &ChunkPool::new(0))
+    Memtable::new(SeqNo::NONE, &Options::default().check().unwrap(), &ChunkPool::new(0))
 }
 
 fn put(memtable: &Memtable, seq: u64, key: &[u8]) {
-    let mut operations = Vec::new();
-    Operation::Put { key, value: &seq.to_le_bytes() }.encode(&mut operations);
-    memtable.writer(SeqNo(seq - 1)).apply(&operations).unwrap();
+    let action = Action::Put { key, value: &seq.to_le_bytes(), ttl_millis: None };
+    memtable.writer(SeqNo(seq - 1)).add(Op { keyspace: None, action }, &mut |_, _, _| None);
 }
 
 /// Keys with long shared prefixes, repeats, and tails of zeros that heads cannot tell apart.

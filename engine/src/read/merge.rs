@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::encoding::entry::{Entry, Probe, SeqNo, Tag};
+use crate::encoding::entry::{Entry, Moment, Probe, SeqNo, Tag};
 use crate::encoding::key::{Order, Span};
 use crate::encoding::range_deletes::RangeDeletes;
 use crate::levels::Run;
@@ -68,10 +68,22 @@ enum Deleter {
 }
 
 impl Deleter {
-    fn at<T>(&self, key: &[u8], order: &Order, ask: impl FnOnce(&RangeDeletes) -> T) -> Option<T> {
+    /// Shows `ask` the deletes around `key`, with the newest of them that `moment` sees.
+    fn at<T>(
+        &self,
+        key: &[u8],
+        moment: Moment,
+        order: &Order,
+        ask: impl FnOnce(&RangeDeletes, SeqNo) -> T,
+    ) -> Option<T> {
+        let ask = |deletes: &RangeDeletes, limit| ask(deletes, deletes.newest(key, limit));
         match self {
-            Self::Memtable(memtable) => memtable.range_deletes().map(|deletes| ask(&deletes)),
-            Self::Run(run) => run.find(key, order).map(|table| ask(&table.summary.range_deletes)),
+            Self::Memtable(memtable) => memtable
+                .range_deletes()
+                .map(|deletes| ask(&deletes, moment.limit_like(memtable.base_seq))),
+            Self::Run(run) => {
+                run.find(key, order).map(|table| ask(&table.summary.range_deletes, moment.seq))
+            }
         }
     }
 }
@@ -188,23 +200,23 @@ impl Merge {
         self.ranking[place] = leader;
     }
 
-    /// The newest range delete of `key` that is no newer than `limit`, or `SeqNo::NONE`.
+    /// The newest range delete of `key` that `moment` sees, or `SeqNo::NONE`.
     #[inline]
-    pub fn range_deleted(&self, key: &[u8], limit: SeqNo) -> SeqNo {
+    pub fn range_deleted(&self, key: &[u8], moment: Moment) -> SeqNo {
         let newest = |(_, deleter): &(usize, Deleter)| {
-            deleter.at(key, &self.order, |deletes| deletes.newest(key, limit))
+            deleter.at(key, moment, &self.order, |_, newest| newest)
         };
         self.deleters.iter().filter_map(newest).max().unwrap_or_default()
     }
 
     /// A span around the current key in which a newer source has deleted all that the leading one has.
-    pub fn deleted_extent(&self, limit: SeqNo) -> Option<Span> {
+    pub fn deleted_extent(&self, moment: Moment) -> Option<Span> {
         let (leader, (key, _)) = (*self.ranking.last()?, self.key()?);
         self.deleters.iter().take_while(|(source, _)| *source < leader).find_map(|(_, deleter)| {
-            let extent = |deletes: &RangeDeletes| {
-                deletes.extent(key).filter(|_| deletes.newest(key, limit) != SeqNo::NONE)
+            let extent = |deletes: &RangeDeletes, newest| {
+                (newest != SeqNo::NONE).then(|| deletes.extent(key))
             };
-            deleter.at(key, &self.order, extent).flatten()
+            deleter.at(key, moment, &self.order, extent).flatten().flatten()
         })
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::merge::{Direction, Merge};
 use super::view::View;
 use crate::encoding::codec::replace;
-use crate::encoding::entry::{Kind, Probe, SeqNo};
+use crate::encoding::entry::{Content, Kind, Moment, Probe, Time};
 use crate::encoding::key::{Cut, Span, compare_bytes};
 use crate::error::Error;
 use crate::store::{Access, Step, Stop};
@@ -39,6 +39,17 @@ enum Position {
     Beyond(Direction),
 }
 
+/// What the newest visible version of a key makes of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Newest {
+    Dead,
+    Value {
+        deadline: Time,
+    },
+    /// An operand or a pointer, whose value takes a lookup.
+    Indirect,
+}
+
 /// Where a seek starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Origin {
@@ -59,7 +70,7 @@ enum Phase {
     Enter,
     /// Backward: reading the versions of `key`, oldest first. The last one decides.
     Gather {
-        live: bool,
+        newest: Newest,
     },
     /// Backward: `key` has too many versions to read, so look it up and seek past it.
     Leap,
@@ -70,7 +81,7 @@ enum Phase {
 
 pub(crate) struct Scan {
     view: Arc<View>,
-    seq: SeqNo,
+    moment: Moment,
     span: Span,
     merge: Merge,
     position: Position,
@@ -86,19 +97,25 @@ pub(crate) struct Scan {
     value_is_copied: bool,
     repeats: u32,
     failure: Option<Box<Error>>,
+    /// Without this, large values are not read, and the value of a pair is undefined.
+    pub wants_values: bool,
+    /// When the first of the values that were found expires.
+    pub earliest_deadline: Time,
     /// Entries passed that were not returned.
     pub skipped: u64,
 }
 
 impl Scan {
-    pub fn new(view: Arc<View>, seq: SeqNo, span: Span) -> Self {
+    pub fn new(view: Arc<View>, moment: Moment, span: Span) -> Self {
         let runs =
-            view.levels.runs.iter().filter(|run| !run.overlapping(&span, &view.order).is_empty());
+            view.levels.runs.iter().filter(|run| !run.overlapping(&span, view.order()).is_empty());
         Self {
-            merge: Merge::new(&view.order, view.memtables(), runs, Caching::Fill),
+            merge: Merge::new(view.order(), view.memtables(), runs, Caching::Fill),
             view,
-            seq,
+            moment,
             span,
+            wants_values: true,
+            earliest_deadline: Time::NEVER,
             position: Position::Fresh,
             at: Vec::new(),
             pending: None,
@@ -181,7 +198,7 @@ impl Scan {
                 Phase::PassPosition | Phase::PassKey => self.pass(access)?,
                 Phase::Find => self.find(access)?,
                 Phase::Enter => self.enter(access)?,
-                Phase::Gather { live } => self.gather(live, access)?,
+                Phase::Gather { newest } => self.gather(newest, access)?,
                 Phase::Leap => self.leap(access)?,
                 Phase::Seek(origin) => self.seek(origin, access)?,
                 Phase::Landed { .. } => return Ok(true),
@@ -205,6 +222,41 @@ impl Scan {
         found
     }
 
+    /// The far side, in `direction`, of the pair that the scan is at, or else of its span.
+    fn cut(&self, direction: Direction) -> Cut {
+        match (self.position, direction == Direction::Forward) {
+            (Position::At, true) => Cut::after(&*self.at),
+            (Position::At, false) => Cut::before(&*self.at),
+            (_, true) => self.span.end.clone(),
+            (_, false) => self.span.start.clone(),
+        }
+    }
+
+    /// As `commit`. Also returns the keys that the move has shown to be there or not to be.
+    pub fn commit_with_span(&mut self) -> (bool, Span) {
+        let from = match self.pending {
+            Some(Move::Seek) => Cut::before(&*self.target),
+            Some(Move::Step(_))
+                if [Position::At, Position::Beyond(self.direction)].contains(&self.position) =>
+            {
+                self.cut(self.direction)
+            }
+            _ => {
+                if self.direction == Direction::Forward { &self.span.start } else { &self.span.end }
+                    .clone()
+            }
+        };
+        let (found, to) = (self.commit(), self.cut(self.direction));
+        (
+            found,
+            if self.direction == Direction::Forward {
+                Span { start: from, end: to }
+            } else {
+                Span { start: to, end: from }
+            },
+        )
+    }
+
     /// The tree key and the value at the position, unless a move is under way.
     #[inline]
     pub fn pair(&self) -> Option<(&[u8], &[u8])> {
@@ -216,7 +268,7 @@ impl Scan {
 
     fn seek(&mut self, origin: Origin, access: Access) -> Step<Phase> {
         let probe = match (origin, self.direction) {
-            (Origin::Target, _) if !self.view.order.is_before(&self.target, &self.span.start) => {
+            (Origin::Target, _) if !self.view.order().is_before(&self.target, &self.span.start) => {
                 Probe::before(&self.target)
             }
             (Origin::Position, Direction::Forward) => Probe::after(&self.at),
@@ -231,16 +283,17 @@ impl Scan {
     #[inline]
     fn find(&mut self, access: Access) -> Step<Phase> {
         let Some((key, tag)) =
-            self.merge.key().filter(|(key, _)| self.view.order.is_before(key, &self.span.end))
+            self.merge.key().filter(|(key, _)| self.view.order().is_before(key, &self.span.end))
         else {
             return Ok(Phase::Landed { found: false });
         };
         let repeated = self.repeats > 0 && self.key == key;
         replace(&mut self.key, key);
-        if tag.seq() > self.seq {
+        let limit = self.moment.limit_like(tag.seq());
+        if tag.seq() > limit {
             self.repeats = if repeated { self.repeats + 1 } else { 1 };
             if self.repeats > STEPS_BEFORE_SEEK {
-                self.merge.skip_to(Probe { key: &self.key, seq: self.seq }, access)?;
+                self.merge.skip_to(Probe { key: &self.key, seq: limit }, access)?;
             } else {
                 self.merge.step(access)?;
             }
@@ -248,7 +301,7 @@ impl Scan {
             return Ok(Phase::Find);
         }
         self.repeats = 0;
-        if tag.seq() < self.merge.range_deleted(key, self.seq) {
+        if tag.seq() < self.merge.range_deleted(key, self.moment) {
             // The other sources' versions of this key are older still, and go the same way.
             return Ok(if self.skip_deleted_extent(access)? {
                 Phase::Find
@@ -257,10 +310,34 @@ impl Scan {
             });
         }
         self.value_is_copied = false;
-        Ok(match tag.kind() {
-            Kind::Put => Phase::Landed { found: true },
-            Kind::Delete => Phase::PassKey,
-        })
+        let is_live = tag.is(Kind::Put) || !tag.is(Kind::Delete) && self.resolve_current(access)?;
+        Ok(if is_live { Phase::Landed { found: true } } else { Phase::PassKey })
+    }
+
+    /// Whether the merge's entry, which is the newest of `key`, gives a value.
+    fn resolve_current(&mut self, access: Access) -> Step<bool> {
+        let content = self.merge.entry().map_or(Content::Delete, |entry| entry.content());
+        let newest = classify(content, self.moment, self.wants_values, &mut self.value);
+        self.resolve(newest, access)
+    }
+
+    /// Whether `key` has a value, which is then in `value`.
+    #[inline]
+    fn resolve(&mut self, newest: Newest, access: Access) -> Step<bool> {
+        let deadline = match newest {
+            Newest::Dead => return Ok(false),
+            Newest::Value { deadline } => deadline,
+            Newest::Indirect => {
+                let Some(value) = self.view.get(&self.key, self.moment, access)? else {
+                    return Ok(false);
+                };
+                self.value = value.bytes;
+                value.deadline
+            }
+        };
+        (self.value_is_copied, self.earliest_deadline) =
+            (true, self.earliest_deadline.min(deadline));
+        Ok(true)
     }
 
     #[inline]
@@ -283,7 +360,7 @@ impl Scan {
 
     /// Jumps the leading source over a range that a newer source has deleted, if it is in one.
     fn skip_deleted_extent(&mut self, access: Access) -> Step<bool> {
-        let Some(extent) = self.merge.deleted_extent(self.seq) else { return Ok(false) };
+        let Some(extent) = self.merge.deleted_extent(self.moment) else { return Ok(false) };
         let far_side = if self.direction == Direction::Forward { extent.end } else { extent.start };
         self.merge.skip_to(far_side.probe(), access)?;
         self.skipped += 1;
@@ -293,7 +370,7 @@ impl Scan {
     #[inline]
     fn enter(&mut self, access: Access) -> Step<Phase> {
         let Some((key, _)) =
-            self.merge.key().filter(|(key, _)| !self.view.order.is_before(key, &self.span.start))
+            self.merge.key().filter(|(key, _)| !self.view.order().is_before(key, &self.span.start))
         else {
             return Ok(Phase::Landed { found: false });
         };
@@ -302,36 +379,59 @@ impl Scan {
         Ok(if self.skip_deleted_extent(access)? {
             Phase::Enter
         } else {
-            Phase::Gather { live: false }
+            Phase::Gather { newest: Newest::Dead }
         })
     }
 
     #[inline]
-    fn gather(&mut self, mut live: bool, access: Access) -> Step<Phase> {
+    fn gather(&mut self, mut newest: Newest, access: Access) -> Step<Phase> {
         let entry = self.merge.entry().filter(|entry| compare_bytes(entry.key, &self.key).is_eq());
         let Some(entry) = entry else {
+            let live = self.resolve(newest, access)?;
             self.skipped += u64::from(self.repeats) - u64::from(live);
             return Ok(if live { Phase::Landed { found: true } } else { Phase::Enter });
         };
         if self.repeats >= STEPS_BEFORE_SEEK {
             return Ok(Phase::Leap);
         }
-        if entry.tag.seq() <= self.seq {
-            live = entry.tag.kind() == Kind::Put
-                && entry.tag.seq() > self.merge.range_deleted(entry.key, self.seq);
-            replace(&mut self.value, entry.value);
+        let seq = entry.tag.seq();
+        if seq <= self.moment.limit_like(seq) {
+            let content = if seq > self.merge.range_deleted(entry.key, self.moment) {
+                entry.content()
+            } else {
+                Content::Delete
+            };
+            newest = classify(content, self.moment, self.wants_values, &mut self.value);
         }
         self.merge.step(access)?;
         self.repeats += 1;
-        Ok(Phase::Gather { live })
+        Ok(Phase::Gather { newest })
     }
 
     fn leap(&mut self, access: Access) -> Step<Phase> {
-        let value = self.view.get(&self.key, self.seq, access, <[u8]>::to_vec)?;
+        let live = self.resolve(Newest::Indirect, access)?;
         self.merge.seek(Probe::before(&self.key), Direction::Backward, access)?;
         self.skipped += u64::from(self.repeats);
-        let Some(value) = value else { return Ok(Phase::Enter) };
-        self.value = value;
-        Ok(Phase::Landed { found: true })
+        Ok(if live { Phase::Landed { found: true } } else { Phase::Enter })
+    }
+}
+
+/// Copies a value that is at hand to `value`.
+#[inline]
+fn classify(
+    content: Content<'_>,
+    moment: Moment,
+    wants_values: bool,
+    value: &mut Vec<u8>,
+) -> Newest {
+    match content {
+        _ if content.deadline() <= moment.now => Newest::Dead,
+        Content::Delete => Newest::Dead,
+        Content::Value { bytes, deadline } => {
+            replace(value, bytes);
+            Newest::Value { deadline }
+        }
+        Content::Pointer { deadline, .. } if !wants_values => Newest::Value { deadline },
+        Content::Pointer { .. } | Content::Operand { .. } => Newest::Indirect,
     }
 }

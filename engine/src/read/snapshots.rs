@@ -3,25 +3,41 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
-use crate::encoding::entry::SeqNo;
+use crate::encoding::entry::{Moment, SeqNo, Time};
 
 #[derive(Debug, Default)]
-pub(crate) struct Snapshots(Mutex<BTreeMap<SeqNo, usize>>);
+pub(crate) struct Snapshots(Mutex<BTreeMap<Moment, usize>>);
+
+#[derive(Debug)]
+pub(crate) struct Held(Arc<Snapshots>, Moment);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.remove(self.1);
+    }
+}
 
 impl Snapshots {
     /// Reads the moment under the lock, so that a compaction either knows of the snapshot or has
-    /// only inputs that are older than it.
-    pub fn add(&self, now: impl FnOnce() -> SeqNo) -> SeqNo {
+    /// only inputs, and a time, that are older than it.
+    pub fn add(&self, now: impl FnOnce() -> Moment) -> Moment {
         let mut counts = self.0.lock();
-        let seq = now();
-        *counts.entry(seq).or_default() += 1;
-        seq
+        let moment = now();
+        *counts.entry(moment).or_default() += 1;
+        moment
     }
 
-    pub fn remove(&self, seq: SeqNo) {
-        if let Entry::Occupied(mut count) = self.0.lock().entry(seq) {
+    /// Keeps a moment that is registered for as long as the result lives too.
+    pub fn hold(self: &Arc<Self>, moment: Moment) -> Held {
+        Held(Arc::clone(self), self.add(|| moment))
+    }
+
+    pub fn remove(&self, moment: Moment) {
+        if let Entry::Occupied(mut count) = self.0.lock().entry(moment) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
@@ -29,12 +45,23 @@ impl Snapshots {
         }
     }
 
-    pub fn oldest(&self) -> SeqNo {
-        self.0.lock().first_key_value().map_or(SeqNo::MAX, |(seq, _)| *seq)
+    /// No snapshot is taken, and no compaction begins, during `change`.
+    pub fn exclusively(&self, change: impl FnOnce()) {
+        let _counts = self.0.lock();
+        change();
     }
 
-    /// Ascending.
-    pub fn list(&self) -> Vec<SeqNo> {
-        self.0.lock().keys().copied().collect()
+    /// The oldest moment that any reader can still ask for, if the time is `now`.
+    pub fn oldest(&self, now: Time) -> Moment {
+        let oldest = self.0.lock().first_key_value().map(|(moment, _)| *moment);
+        oldest.map_or(Moment::new(SeqNo::MAX, now), |oldest| Moment {
+            now: oldest.now.min(now),
+            ..oldest
+        })
+    }
+
+    /// Ascending, and ending with the moment of all later readers.
+    pub fn list(&self, now: Time) -> Vec<Moment> {
+        self.0.lock().keys().copied().chain([Moment::new(SeqNo::MAX, now)]).collect()
     }
 }

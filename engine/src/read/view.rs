@@ -1,13 +1,15 @@
-//! The memtables and tables of one moment, and the lookup of one key in them.
+//! The memtables and tables of one moment.
 
 use std::sync::Arc;
 
-use crate::encoding::entry::{Entry, Kind, Probe, SeqNo};
-use crate::encoding::key::{Order, hash};
+use super::lookup::Lookup;
+use crate::encoding::entry::{Moment, SeqNo, Time};
+use crate::encoding::key::Order;
+use crate::encoding::operator::Value;
 use crate::levels::Levels;
 use crate::memtable::Memtable;
 use crate::store::directory::FileId;
-use crate::store::{Access, Step};
+use crate::store::{Access, Step, Store};
 
 /// A memtable that takes no more writes and waits to be flushed.
 #[derive(Clone, Debug)]
@@ -20,47 +22,55 @@ pub(crate) struct Sealed {
 /// Whoever holds a view can read it for as long as the database is open.
 #[derive(Clone, Debug)]
 pub(crate) struct View {
-    pub order: Order,
+    pub store: Arc<Store>,
+    /// A transaction's own writes, in its private copy of the view.
+    pub uncommitted: Option<Arc<Memtable>>,
     pub active: Arc<Memtable>,
     pub sealed: Option<Sealed>,
     pub levels: Arc<Levels>,
 }
 
 impl View {
+    pub fn new(store: &Arc<Store>, active: Arc<Memtable>, levels: Arc<Levels>) -> Self {
+        Self { store: Arc::clone(store), uncommitted: None, active, sealed: None, levels }
+    }
+
+    #[inline]
+    pub fn order(&self) -> &Order {
+        &self.store.config.order
+    }
+
     /// Newest first.
     #[inline]
     pub fn memtables(&self) -> impl Iterator<Item = &Arc<Memtable>> {
-        std::iter::once(&self.active).chain(self.sealed.as_ref().map(|sealed| &sealed.memtable))
+        [
+            self.uncommitted.as_ref(),
+            Some(&self.active),
+            self.sealed.as_ref().map(|sealed| &sealed.memtable),
+        ]
+        .into_iter()
+        .flatten()
     }
 
-    /// Passes the value that `key` had at `seq` through `read`.
+    /// When the oldest operand was written that may rest on a value which expires.
+    pub fn oldest_operand(&self) -> Time {
+        let tables = self.levels.all().map(|(_, table)| table.summary.oldest_operand);
+        tables
+            .chain(self.memtables().map(|memtable| memtable.oldest_operand()))
+            .min()
+            .unwrap_or(Time::NEVER)
+    }
+
+    /// The value that `key` has at `moment`.
     #[inline]
-    pub fn get<T>(
-        &self,
-        key: &[u8],
-        seq: SeqNo,
-        access: Access,
-        read: impl Fn(&[u8]) -> T,
-    ) -> Step<Option<T>> {
-        let (probe, key_hash) = (Probe { key, seq }, hash(key));
-        let value = |entry: Entry<'_>, deleted: SeqNo| {
-            (entry.tag.kind() == Kind::Put && entry.tag.seq() > deleted).then(|| read(entry.value))
-        };
-        for memtable in self.memtables() {
-            let deleted =
-                memtable.range_deletes().map_or(SeqNo::NONE, |deletes| deletes.newest(key, seq));
-            let entry = memtable.get(probe, key_hash);
-            if entry.is_some() || deleted != SeqNo::NONE {
-                return Ok(entry.and_then(|entry| value(entry, deleted)));
-            }
+    pub fn get(&self, key: &[u8], moment: Moment, access: Access) -> Step<Option<Value>> {
+        let mut lookup = Lookup::new(key, access);
+        let base = lookup.base(self.memtables(), &self.levels.runs, moment, &self.store)?;
+        let mut value = base.load(moment.now, &self.levels.values, &self.store, access)?;
+        if !lookup.operands.is_empty() {
+            value =
+                Some(self.store.config.operator.fold(key, value, &lookup.operands, moment.now)?);
         }
-        for table in self.levels.runs.iter().filter_map(|run| run.find(key, &self.order)) {
-            let deleted = table.summary.range_deletes.newest(key, seq);
-            let found = table.get(probe, key_hash, access, |entry| value(entry, deleted))?;
-            if found.is_some() || deleted != SeqNo::NONE {
-                return Ok(found.flatten());
-            }
-        }
-        Ok(None)
+        Ok(value.filter(|value| value.deadline > moment.now))
     }
 }

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::levels::Change;
 use crate::log::{LogEnd, LogWriter};
 use crate::manifest::{Edit, Manifest, TableListing};
+use crate::memtable::Memtable;
 use crate::read::view::Sealed;
 use crate::store::directory::FileKind;
 
@@ -24,11 +25,18 @@ pub(crate) struct IdleLogs {
     pub spare: Option<LogWriter>,
 }
 
-/// What a flush changes beside the tables.
+/// Why the tables change, with what else changes.
 #[derive(Debug)]
-pub(crate) struct Flushed {
-    pub sealed: Sealed,
-    pub spare: LogWriter,
+pub(crate) enum Cause {
+    Compaction,
+    Flush {
+        sealed: Sealed,
+        spare: LogWriter,
+    },
+    /// A new memtable begins after it, so that no older view sees later writes without it.
+    Ingest {
+        active: Arc<Memtable>,
+    },
 }
 
 #[derive(Debug)]
@@ -98,6 +106,7 @@ impl Context {
             Ok(()) | Err(Error::Closed) => {}
             Err(error) => {
                 tracing::error!(%error, "writes are suspended");
+                self.store.counters.failures.add(1);
                 self.lifecycle.suspend(error);
                 self.wake_all();
             }
@@ -106,27 +115,28 @@ impl Context {
     }
 
     /// Records a change in the manifest, then shows it to readers.
-    pub async fn commit(self: &Arc<Self>, change: Change, flushed: Option<Flushed>) -> Result<()> {
+    pub async fn commit(self: &Arc<Self>, change: Change, cause: Cause) -> Result<()> {
         let mut manifest = Arc::clone(&self.manifest).lock_owned().await;
-        self.run(Work::Manifest, move |context| context.commit_to(&mut manifest, &change, flushed))
+        self.run(Work::Manifest, move |context| context.commit_to(&mut manifest, &change, cause))
             .await?;
         self.wake_leader();
         self.compaction_due.notify_one();
+        self.report_gauges();
         Ok(())
     }
 
-    fn commit_to(
-        &self,
-        manifest: &mut Manifest,
-        change: &Change,
-        flushed: Option<Flushed>,
-    ) -> Result<()> {
-        let added = || change.added.iter().map(|(_, table)| table);
-        let new_tables = added().filter(|table| !manifest.state.tables.contains_key(&table.id()));
-        let mut created: Vec<_> = new_tables.map(|table| table.file.tenure.name).collect();
+    fn commit_to(&self, manifest: &mut Manifest, change: &Change, cause: Cause) -> Result<()> {
+        let files = change
+            .added
+            .iter()
+            .map(|(_, table)| &table.file)
+            .chain(change.values.iter().map(|file| &**file));
+        let mut created: Vec<_> =
+            files.filter(|file| file.tenure.keep()).map(|file| file.tenure.name).collect();
         let mut edit = Edit {
             next_file: self.store.next_file(),
             last_seq: manifest.state.last_seq,
+            time: self.clock.latest(),
             logs: manifest.state.logs.clone(),
             removed: change.removed.iter().map(|table| table.id()).collect(),
             added: change
@@ -135,31 +145,44 @@ impl Context {
                 .map(|(level, table)| (table.id(), TableListing::of(*level, table)))
                 .collect(),
         };
-        if let Some(Flushed { sealed, spare }) = &flushed {
-            edit.last_seq = sealed.last_seq;
-            edit.logs.retain(|log| *log != sealed.log);
-            edit.logs.push(spare.id);
-            created.push(FileKind::Log.named(spare.id));
+        match &cause {
+            Cause::Compaction => {}
+            Cause::Ingest { active } => edit.last_seq = active.base_seq,
+            Cause::Flush { sealed, spare } => {
+                edit.last_seq = sealed.last_seq;
+                edit.logs.retain(|log| *log != sealed.log);
+                edit.logs.push(spare.id);
+                created.push(FileKind::Log.named(spare.id));
+            }
         }
-        added().for_each(|table| table.file.tenure.keep());
         manifest.commit(&self.store, &edit, &created)?;
 
-        let gone =
+        let old = Arc::clone(&self.view().levels);
+        let levels = Arc::new(old.changed(change, edit.last_seq, &self.config().order));
+        let gone_tables =
             change.removed.iter().filter(|table| !manifest.state.tables.contains_key(&table.id()));
-        gone.for_each(|table| table.file.tenure.discard());
-        let levels =
-            Arc::new(self.view().levels.changed(change, edit.last_seq, &self.config().order));
-        let Some(Flushed { sealed, spare }) = flushed else {
-            self.change_view(|view| view.levels = levels);
-            return Ok(());
-        };
-        let obsolete = std::mem::replace(
-            &mut *self.logs.lock(),
-            IdleLogs { unsynced: None, spare: Some(spare) },
-        );
-        self.change_view(|view| (view.levels, view.sealed) = (levels, None));
-        drop(obsolete);
-        self.store.garbage.add(FileKind::Log.named(sealed.log));
+        let gone_values = old.values.0.iter().filter(|(id, _)| !levels.values.0.contains_key(id));
+        gone_tables
+            .map(|table| &table.file)
+            .chain(gone_values.map(|(_, (file, _))| &**file))
+            .for_each(|file| file.tenure.discard());
+        match cause {
+            Cause::Compaction => self.change_view(|view| view.levels = levels),
+            // Compaction must not drop what the ingest hides before readers see the ingest.
+            Cause::Ingest { active } => self.snapshots.exclusively(|| {
+                self.change_view(|view| (view.levels, view.active) = (levels, active));
+                self.publish(edit.last_seq);
+            }),
+            Cause::Flush { sealed, spare } => {
+                let obsolete = std::mem::replace(
+                    &mut *self.logs.lock(),
+                    IdleLogs { unsynced: None, spare: Some(spare) },
+                );
+                self.change_view(|view| (view.levels, view.sealed) = (levels, None));
+                drop(obsolete);
+                self.store.garbage.add(FileKind::Log.named(sealed.log));
+            }
+        }
         Ok(())
     }
 }

@@ -6,16 +6,20 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use ebbdb_io::{FileLock, LockMode};
 use parking_lot::Mutex;
 
 use super::lifecycle::Lifecycle;
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 use crate::store::Store;
-use crate::store::directory::{Directory, LOCK};
+use crate::store::directory::{Directory, LOCK, READERS};
+
+const READERS_LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A file system's identity and a canonical path.
 type Place = (u64, PathBuf);
@@ -64,11 +68,28 @@ impl Lease {
 
     /// Locks the directory against other processes.
     pub fn lock(&self, directory: &Directory) -> Result<()> {
-        let path = directory.path_of(LOCK);
-        let lock = directory.volume.try_lock(&path, LockMode::Exclusive).during("lock", &path)?;
-        let lock = lock.ok_or_else(|| Error::Locked { path: directory.path.clone() })?;
+        let lock = directory.lock(LOCK)?;
         self.lock.get_or_init(|| lock);
         Ok(())
+    }
+
+    /// Keeps the directory's writer, if there is or will be one, from deleting files.
+    pub fn lock_for_reading(&self, directory: &Directory) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed() < READERS_LOCK_PATIENCE {
+            match directory.try_lock(READERS, LockMode::Shared) {
+                Ok(Some(lock)) => {
+                    self.lock.get_or_init(|| lock);
+                    return Ok(());
+                }
+                // A writer takes it for an instant, to see if it is free.
+                Ok(None) => std::thread::yield_now(),
+                // A copy without the file has never had a writer.
+                Err(error) if error.io_kind() == Some(ErrorKind::NotFound) => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::Locked { path: directory.path.clone() })
     }
 
     /// Closes this store's files when the lease ends.

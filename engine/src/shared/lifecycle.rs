@@ -26,6 +26,7 @@ pub(crate) async fn wait_until<T>(signal: &Notify, mut ready: impl FnMut() -> Op
 struct State {
     /// The first failed write or sync. Writes are refused until `resume` clears it.
     failure: Option<Error>,
+    read_only: bool,
     close_requested: bool,
     /// The shortest grace period that the supervisor has not yet seen.
     grace: Option<Duration>,
@@ -63,7 +64,7 @@ impl Lifecycle {
         change(&mut state);
         let ending = state.refusal().is_some();
         self.refuses_calls.store(ending, SeqCst);
-        self.refuses_writes.store(ending || state.failure.is_some(), SeqCst);
+        self.refuses_writes.store(ending || state.read_only || state.failure.is_some(), SeqCst);
         drop(state);
         if ending {
             self.closing.cancel();
@@ -85,6 +86,9 @@ impl Lifecycle {
     pub fn check_writable(&self) -> Result<()> {
         if self.refuses_writes.load(SeqCst) {
             self.check_open()?;
+            if self.state.lock().read_only {
+                return Err(Error::ReadOnly);
+            }
         }
         self.failure().map_or(Ok(()), |cause| Err(cause.into_suspension()))
     }
@@ -92,6 +96,10 @@ impl Lifecycle {
     #[inline]
     pub fn failure(&self) -> Option<Error> {
         self.refuses_writes.load(SeqCst).then(|| self.state.lock().failure.clone()).flatten()
+    }
+
+    pub fn make_read_only(&self) {
+        self.update(|state| state.read_only = true);
     }
 
     pub fn suspend(&self, cause: Error) {

@@ -3,17 +3,19 @@
 //! A handle can keep all of this alive for ever, so none of it holds a file, the lock or a task.
 //! Those belong to the [`Context`](context::Context), which only tasks have.
 
+pub(crate) mod catalog;
 pub(crate) mod context;
 pub(crate) mod lease;
 pub(crate) mod lifecycle;
 pub(crate) mod pace;
 pub(crate) mod queue;
+mod report;
+pub(crate) mod request;
 pub(crate) mod spin;
+pub(crate) mod watchers;
 
 use std::collections::VecDeque;
-use std::sync::atomic::{
-    AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Release, Ordering::SeqCst,
-};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
@@ -21,21 +23,25 @@ use ebbdb_io::{Job, JobError, Runner, Work};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use self::catalog::Catalog;
 use self::lease::Lease;
 use self::lifecycle::{Lifecycle, wait_until};
 use self::pace::Pace;
-use self::queue::{Inbox, Queue, Reply, Request};
+use self::queue::{Inbox, Queue};
+use self::request::{Reply, Request};
 use self::spin::Spin;
-use crate::encoding::entry::SeqNo;
+use self::watchers::Watchers;
+use crate::clock::Timekeeper;
+use crate::encoding::entry::{Moment, SeqNo};
 use crate::encoding::key::Span;
 use crate::error::{Error, Result};
-use crate::levels::Levels;
+
 use crate::memtable::{ChunkPool, Memtable};
 use crate::options::Config;
 use crate::read::snapshots::Snapshots;
 use crate::read::view::View;
 use crate::stats::Padded;
-use crate::store::{Access, Step, Store};
+use crate::store::Store;
 
 /// A call of `compact_range`.
 #[derive(Debug)]
@@ -55,7 +61,10 @@ pub(crate) struct Shared {
     view_changes: Mutex<()>,
     /// The last write that readers may see.
     visible: Padded<AtomicU64>,
-    pub snapshots: Snapshots,
+    pub snapshots: Arc<Snapshots>,
+    pub clock: Timekeeper,
+    pub catalog: Catalog,
+    pub watchers: Watchers,
     pub chunks: Arc<ChunkPool>,
 
     pub queue: Padded<Queue>,
@@ -70,28 +79,44 @@ pub(crate) struct Shared {
     flushed: Notify,
     pub compaction_due: Notify,
     pub compacting: AtomicBool,
+    /// When more of some table will have expired.
+    pub next_expiry: AtomicU64,
     pub compaction_requests: Mutex<VecDeque<CompactionRequest>>,
+}
+
+/// What recovery has found.
+#[derive(Debug)]
+pub(crate) struct Contents {
+    pub view: Arc<View>,
+    pub last_seq: SeqNo,
+    pub chunks: Arc<ChunkPool>,
+    pub catalog: Catalog,
+    pub clock: Timekeeper,
 }
 
 impl Shared {
     pub fn new(
-        store: Arc<Store>,
+        contents: Contents,
         lease: &Arc<Lease>,
         runner: Runner,
-        levels: Levels,
         can_spin: bool,
     ) -> (Arc<Self>, Inbox) {
+        let Contents { view, last_seq, chunks, catalog, clock } = contents;
+        let store = Arc::clone(&view.store);
         let (queue, inbox) = Queue::new(store.config.queue_bytes);
-        let chunks = ChunkPool::new(2 * store.config.write_buffer_bytes);
         let shared = Self {
             lifecycle: Arc::clone(&lease.lifecycle),
             runner,
             lease: Arc::downgrade(lease),
-            visible: Padded(AtomicU64::new(levels.last_seq.0)),
-            flush_done: AtomicU64::new(levels.last_seq.0),
-            view: ArcSwap::from_pointee(view_of(levels, &store.config, &chunks)),
+            visible: Padded(AtomicU64::new(last_seq.0)),
+            flush_done: AtomicU64::new(last_seq.0),
+            view: ArcSwap::new(view),
             view_changes: Mutex::new(()),
-            snapshots: Snapshots::default(),
+            snapshots: Arc::default(),
+            clock,
+            catalog,
+            watchers: Watchers::default(),
+            next_expiry: AtomicU64::new(u64::MAX),
             chunks,
             queue: Padded(queue),
             spin: can_spin.then(Padded::default),
@@ -128,12 +153,19 @@ impl Shared {
 
     #[inline]
     pub fn visible(&self) -> SeqNo {
-        SeqNo(self.visible.0.load(Acquire))
+        SeqNo(self.visible.0.load(SeqCst))
+    }
+
+    /// Sequentially consistent, so that a watch which begins meanwhile either sees this in its
+    /// snapshot or is seen by the leader.
+    #[inline]
+    pub fn publish(&self, seq: SeqNo) {
+        self.visible.0.store(seq.0, SeqCst);
     }
 
     #[inline]
-    pub fn publish(&self, seq: SeqNo) {
-        self.visible.0.store(seq.0, Release);
+    pub fn now(&self) -> Moment {
+        Moment::new(self.visible(), self.clock.now())
     }
 
     /// A view, and the moment at which to read it: a snapshot's, or else now.
@@ -142,17 +174,22 @@ impl Shared {
     /// moment needs. This way the view may lack a newer memtable, but then it ends at a moment
     /// that passed during the call. And it is loaded before the check, since closing empties it.
     #[inline]
-    pub fn read_point(&self, snapshot: Option<SeqNo>) -> Result<(Guard<Arc<View>>, SeqNo)> {
+    pub fn read_point(&self, snapshot: Option<Moment>) -> Result<(Guard<Arc<View>>, Moment)> {
         let view = self.view();
-        let seq = snapshot.unwrap_or_else(|| self.visible());
-        self.lifecycle.check_open().map(|()| (view, seq))
+        let moment = snapshot.unwrap_or_else(|| self.now());
+        self.lifecycle.check_open().map(|()| (view, moment))
     }
 
-    /// Runs a read where it may block. It does not start once the database is closing.
-    pub fn read_job<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> Job<T> {
+    /// Runs a caller's file operations where they may block. They do not start once the database is
+    /// closing, and a close waits for those that have.
+    pub fn caller_job<T: Send + 'static>(
+        &self,
+        work: Work,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Job<T> {
         let (lease, lifecycle) = (self.lease.clone(), Arc::clone(&self.lifecycle));
         let enter = move || if lifecycle.is_ending() { None } else { lease.upgrade() };
-        self.runner.run(Work::Read, enter, |_| read())
+        self.runner.run(work, enter, |_| job())
     }
 
     /// A read that fails while the database closes may have lost its file to the close.
@@ -164,13 +201,16 @@ impl Shared {
         self.read_error(Error::from_job(error))
     }
 
-    pub async fn read_from_disk<T: Send + 'static>(
+    pub async fn run_for_caller<T: Send + 'static>(
         &self,
-        read: impl FnOnce(Access) -> Step<T> + Send + 'static,
+        work: Work,
+        job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let read =
-            self.read_job(|| read(Access::Disk)).await.map_err(|error| self.job_error(error))?;
-        read.map_err(|stop| self.read_error(stop.into()))
+        self.caller_job(work, job)
+            .await
+            .map_err(Error::from_job)
+            .flatten()
+            .map_err(|error| self.read_error(error))
     }
 
     /// Makes the leader look at the shared state, whether it is idle or stalled.
@@ -214,16 +254,10 @@ impl Shared {
     /// Frees the memory of a database that has ended, whatever handles still live.
     pub fn clear(&self) {
         self.compaction_requests.lock().clear();
-        self.change_view(|view| *view = view_of(Levels::default(), self.config(), &self.chunks));
+        self.watchers.end(&self.read_error(Error::Closed), |_| true);
+        let empty = Memtable::new(self.visible(), self.config(), &self.chunks);
+        self.change_view(|view| *view = View::new(&self.store, empty, Arc::default()));
+        self.report_gauges();
         self.chunks.clear();
-    }
-}
-
-fn view_of(levels: Levels, config: &Config, chunks: &Arc<ChunkPool>) -> View {
-    View {
-        order: config.order.clone(),
-        active: Memtable::new(config, chunks),
-        sealed: None,
-        levels: Arc::new(levels),
     }
 }

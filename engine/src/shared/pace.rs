@@ -42,7 +42,7 @@ pub(crate) struct Grant {
 }
 
 fn level0_count(view: &View) -> usize {
-    view.levels.tables(0).len() + usize::from(view.sealed.is_some())
+    view.levels.level0_runs + usize::from(view.sealed.is_some())
 }
 
 impl Pace {
@@ -63,7 +63,7 @@ impl Pace {
         let outruns_compaction =
             || self.sealed_bytes.load(SeqCst) + active > self.written_bytes_max.load(SeqCst);
         let crowded = level0_count(view) >= config.level0.slowdown;
-        if view.levels.tables(0).len() >= config.level0.stop || crowded && outruns_compaction() {
+        if view.levels.level0_runs >= config.level0.stop || crowded && outruns_compaction() {
             return Some(Stall::Level0);
         }
         (view.sealed.is_some() && active >= self.memtable_bytes_max.load(SeqCst))

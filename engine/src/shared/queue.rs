@@ -7,38 +7,16 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc};
 
 use super::lifecycle::{Lifecycle, wait_until};
-use crate::encoding::entry::SeqNo;
+use super::request::Request;
 use crate::error::Result;
-use crate::options::Durability;
 
 /// What a queued write takes beside its operations: the request and the reply channel.
 const WRITE_OVERHEAD_BYTES: u64 = 256;
 /// The load is one word: bytes in these low bits, and the number of writes above.
 const BYTE_BITS: u32 = 40;
-
-pub(crate) type Reply<T> = oneshot::Sender<Result<T>>;
-
-#[derive(Debug)]
-pub(crate) struct Write {
-    /// In log form.
-    pub operations: Vec<u8>,
-    pub count: usize,
-    pub durability: Durability,
-    /// Whether the writer is a thread that spins for the reply.
-    pub spins: bool,
-    pub reply: Reply<SeqNo>,
-}
-
-#[derive(Debug)]
-pub(crate) enum Request {
-    Write(Write),
-    Resume(Reply<()>),
-    /// Makes an idle leader look at the shared state.
-    Nudge,
-}
 
 /// The room that some writes take.
 #[derive(Clone, Copy, Debug, Default)]
@@ -146,7 +124,7 @@ impl Queue {
     pub fn send(&self, request: Request) -> bool {
         let refused = self.sender.send(request).err();
         if let Some(mpsc::error::SendError(Request::Write(write))) = &refused {
-            self.release(Load::default().with_write(write.operations.len()));
+            self.release(Load::default().with_write(write.batch.operations.len()));
         }
         refused.is_none()
     }

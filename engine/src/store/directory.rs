@@ -5,13 +5,15 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ebbdb_io::{File, Volume};
+use ebbdb_io::{File, FileLock, LockMode, Volume};
 
 use crate::error::{Error, IoContext, Result};
 
 pub(crate) const MANIFEST: &str = "MANIFEST.ebb";
 pub(crate) const NEW_MANIFEST: &str = "MANIFEST.ebb-new";
 pub(crate) const LOCK: &str = "LOCK.ebb";
+/// Read-only opens share a lock on this file, which keeps the writer from deleting.
+pub(crate) const READERS: &str = "READERS.ebb";
 
 /// The number in a file's name. No two files of a database ever have the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,15 +32,17 @@ impl FileId {
 pub(crate) enum FileKind {
     Log,
     Table,
+    Values,
 }
 
 impl FileKind {
-    const ALL: [Self; 2] = [Self::Log, Self::Table];
+    const ALL: [Self; 3] = [Self::Log, Self::Table, Self::Values];
 
     fn extension(self) -> &'static str {
         match self {
             Self::Log => "ebl",
             Self::Table => "ebt",
+            Self::Values => "ebv",
         }
     }
 
@@ -103,6 +107,36 @@ impl Directory {
             }
             opened => Ok(NamedFile { file: opened.during("open", &path)?, path }),
         }
+    }
+
+    /// `None` if someone else holds the lock.
+    pub fn try_lock(&self, name: &str, mode: LockMode) -> Result<Option<Box<dyn FileLock>>> {
+        let path = self.path_of(name);
+        self.volume.try_lock(&path, mode).during("lock", &path)
+    }
+
+    /// As `try_lock`, for a lock that only one may hold and nobody waits for.
+    pub fn lock(&self, name: &str) -> Result<Box<dyn FileLock>> {
+        self.try_lock(name, LockMode::Exclusive)?
+            .ok_or_else(|| Error::Locked { path: self.path.clone() })
+    }
+
+    /// Removes a database's files, but for the locks.
+    pub fn remove_database(&self) -> Result<()> {
+        // Without its manifest, what an interruption leaves can never pass for a database.
+        self.remove(MANIFEST)?;
+        self.sync()?;
+        self.numbered_files()?.into_iter().try_for_each(|name| self.remove(&name.text()))?;
+        self.remove(NEW_MANIFEST)
+    }
+
+    pub fn remove_locks_and_self(&self) -> Result<()> {
+        self.remove(READERS)?;
+        self.remove(LOCK)?;
+        self.sync()?;
+        // It stays if it holds someone else's files, or is a mount point.
+        let _ = self.volume.remove_dir(&self.path);
+        Ok(())
     }
 
     /// Removes a file if it is there.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Store;
-use super::directory::FileName;
+use super::directory::{FileName, READERS};
 
 #[derive(Debug, Default)]
 pub(crate) struct Garbage {
@@ -31,8 +31,15 @@ impl Garbage {
 
 impl Store {
     /// Deletes the queued files. One that cannot be deleted is left to the next open.
+    ///
+    /// While a read-only open lives, they stay queued. One that begins after this check reads a
+    /// manifest which no longer names them.
     pub fn delete_garbage(&self) {
-        let names = std::mem::take(&mut *self.garbage.names.lock());
+        let mut names = std::mem::take(&mut *self.garbage.names.lock());
+        if !names.is_empty() && self.directory.lock(READERS).is_err() {
+            names.iter().for_each(|name| self.open_files.close(*name));
+            return self.garbage.names.lock().append(&mut names);
+        }
         for name in names {
             self.open_files.close(name);
             if let Err(error) = self.directory.remove(&name.text()) {
@@ -61,8 +68,9 @@ impl Tenure {
         Self { store: Arc::clone(store), name, kept: AtomicBool::new(false) }
     }
 
-    pub fn keep(&self) {
-        self.kept.store(true, Relaxed);
+    /// Returns whether the file is new.
+    pub fn keep(&self) -> bool {
+        !self.kept.swap(true, Relaxed)
     }
 
     pub fn discard(&self) {

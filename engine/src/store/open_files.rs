@@ -17,7 +17,7 @@ use super::{Access, Step, Stop, Store};
 use crate::error::{Error, Result};
 
 /// Descriptors set aside for locks, logs, manifests and files being written.
-const RESERVED: usize = 12;
+const RESERVED: usize = 14;
 
 /// Longer reads, with their checksum and decompression, would hold up a runtime worker.
 const INLINE_READ_BYTES_MAX: usize = 256 << 10;

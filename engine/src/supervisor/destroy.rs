@@ -6,7 +6,7 @@ use super::errand::Errand;
 use super::site::{self, Site};
 use crate::error::Result;
 use crate::options::Options;
-use crate::store::directory::{LOCK, MANIFEST, NEW_MANIFEST};
+use crate::store::directory::READERS;
 
 pub(crate) async fn destroy(path: &Path, options: &Options) -> Result<()> {
     let errand = Errand::new(path, options)?;
@@ -28,18 +28,9 @@ async fn remove_files(mut errand: Errand) -> Result<()> {
     errand.lease.claim(&errand.directory).await?;
     let removal = errand.run(|lease, directory| {
         lease.lock(&directory)?;
-        // Without its manifest, what an interruption leaves can never pass for a database.
-        directory.remove(MANIFEST)?;
-        directory.sync()?;
-        for name in directory.numbered_files()? {
-            directory.remove(&name.text())?;
-        }
-        directory.remove(NEW_MANIFEST)?;
-        directory.remove(LOCK)?;
-        directory.sync()?;
-        // It stays if it holds someone else's files, or is a mount point.
-        let _ = directory.volume.remove_dir(&directory.path);
-        Ok(())
+        let _readers = directory.lock(READERS)?;
+        directory.remove_database()?;
+        directory.remove_locks_and_self()
     });
     removal.await
 }

@@ -4,9 +4,11 @@
 //! accepted and makes it durable; every task is joined; the manifest records the close; and when
 //! the last job lets go of the lease, files close and the lock is released.
 
+mod checkpoint;
 mod destroy;
 pub(crate) mod errand;
 mod recovery;
+mod replay;
 mod site;
 
 use std::path::Path;
@@ -19,16 +21,22 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
 
+pub(crate) use self::checkpoint::checkpoint;
 pub(crate) use self::destroy::destroy;
 use self::errand::{Conclusion, Ending, Errand};
-use self::recovery::{Recovered, discard_unlisted, recover};
+use self::recovery::{Recovered, Writable, discard_unlisted, recover};
 use self::site::Site;
+use crate::clock::Timekeeper;
 use crate::compaction::{run_cleaner, run_compactor, run_flusher};
 use crate::error::{Error, Result};
 use crate::manifest::State;
 use crate::options::{Config, Options};
-use crate::shared::Shared;
+
+use crate::memtable::{ChunkPool, Memtable};
+use crate::read::view::View;
+use crate::shared::catalog::Catalog;
 use crate::shared::context::Context;
+use crate::shared::{Contents, Shared};
 use crate::store::Store;
 use crate::write::Leader;
 
@@ -67,15 +75,27 @@ async fn supervise(
     conclusion: &mut Conclusion,
 ) -> Result<()> {
     let path = errand.directory.path.display().to_string();
-    let (store, recovered) =
+    let (contents, writable) =
         prepare(&mut errand, config).instrument(tracing::info_span!("open", path)).await?;
-    let Recovered { manifest, levels, log, spare, created } = recovered;
+
     let Errand { directory, runtime, runner, lease } = errand;
 
-    let can_spin =
-        directory.volume.blocks() && store.config.inline_io && runtime.metrics().num_workers() > 1;
-    let (shared, inbox) = Shared::new(store, &lease, runner, levels, can_spin);
+    let can_spin = directory.volume.blocks()
+        && contents.view.store.config.inline_io
+        && runtime.metrics().num_workers() > 1;
+    let (shared, inbox) = Shared::new(contents, &lease, runner, can_spin);
     conclusion.shared = Some(Arc::clone(&shared));
+    let Some(Writable { manifest, log, spare, created }) = writable else {
+        shared.lifecycle.make_read_only();
+        drop(inbox);
+        let _ = opened.send(Arc::clone(&shared));
+        shared.lifecycle.closing.cancelled().await;
+        return shared
+            .runner
+            .run(Work::Close, || Some(lease), |_| ())
+            .await
+            .map_err(Error::from_job);
+    };
     let context = Context::new(Arc::clone(&shared), manifest, spare, lease);
     let mut tasks = JoinSet::new();
     tasks.spawn(Leader::new(Arc::clone(&context), inbox, log).run());
@@ -113,7 +133,7 @@ async fn supervise(
 }
 
 /// Finds or creates the directory, takes it, and recovers.
-async fn prepare(errand: &mut Errand, config: Config) -> Result<(Arc<Store>, Recovered)> {
+async fn prepare(errand: &mut Errand, config: Config) -> Result<(Contents, Option<Writable>)> {
     errand.lease.lifecycle.check_open()?;
     let creates = config.create_if_missing;
     let found = errand.run(move |_, directory| {
@@ -129,14 +149,34 @@ async fn prepare(errand: &mut Errand, config: Config) -> Result<(Arc<Store>, Rec
     });
     errand.directory = found.await?;
     errand.lease.lifecycle.check_open()?;
-    errand.lease.claim(&errand.directory).await?;
-    let recovery = errand.run(|lease, directory| {
-        lease.lock(&directory)?;
+    if !config.read_only {
+        errand.lease.claim(&errand.directory).await?;
+    }
+    let runtime = errand.runtime.clone();
+    let recovery = errand.run(move |lease, directory| {
+        if config.read_only {
+            lease.lock_for_reading(&directory)?
+        } else {
+            lease.lock(&directory)?
+        }
         let store = Store::new(directory, config);
         lease.cover(&store);
-        recover(&store).map(|recovered| (store, recovered))
+        #[cfg(feature = "metrics")]
+        crate::export::register(&store.counters, &store.directory.path);
+        let Recovered { levels, memtable, last_seq, time, writable } = recover(&store)?;
+
+        let chunks = ChunkPool::new(2 * store.config.write_buffer_bytes);
+        let active = memtable.unwrap_or_else(|| Memtable::new(last_seq, &store.config, &chunks));
+        let view = Arc::new(View::new(&store, active, levels));
+        let catalog = Catalog::load(&view, &lease.lifecycle)?;
+        let clock = Timekeeper::new(&store.config.clock, time, &*store.directory.volume, &runtime);
+        tracing::info!(
+            created = writable.as_ref().is_some_and(|writable| writable.created),
+            "opened"
+        );
+        Ok((Contents { view, last_seq, chunks, catalog, clock }, writable))
     });
-    recovery.await.inspect(|(_, recovered)| tracing::info!(created = recovered.created, "opened"))
+    recovery.await
 }
 
 fn task_result(joined: Result<Result<()>, JoinError>) -> Result<()> {
@@ -177,10 +217,10 @@ fn record_close(context: &Context, is_abandoned: bool) -> Result<()> {
     let state = if is_abandoned {
         State::default()
     } else {
-        State { closed_at: Some(end), ..manifest.state.clone() }
+        State { closed_at: Some(end), time: context.clock.now(), ..manifest.state.clone() }
     };
     manifest.replace(&context.store, state)?;
-    discard_unlisted(&context.store, &manifest.state)?;
+    discard_unlisted(&context.store, &manifest.state, &context.view().levels)?;
     context.store.delete_garbage();
     Ok(())
 }

@@ -15,7 +15,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
-use crate::encoding::entry::{Entry, Probe, Tag};
+use crate::encoding::entry::{Entry, Kind, Probe, SeqNo, Tag};
 use crate::encoding::key::{Order, common_prefix_len, compare_bytes};
 
 const HEADER_BYTES: usize = 10;
@@ -29,11 +29,13 @@ pub(crate) struct Block {
     values_at: usize,
     wide: bool,
     tag_width: u8,
+    /// Added to every stored sequence number.
+    pub seq_offset: SeqNo,
 }
 
 impl Block {
     /// Checks every offset, so that reading entries cannot go out of bounds.
-    pub fn decode(data: Vec<u8>) -> Decoded<Self> {
+    pub fn decode(data: Vec<u8>, seq_offset: SeqNo) -> Decoded<Self> {
         const BAD: Malformed = Malformed("a block's layout is inconsistent");
         let mut input = Decoder(&data);
         let (count, prefix_len) = (input.u32()? as usize, input.u32()? as usize);
@@ -44,8 +46,16 @@ impl Block {
         input.take(prefix_len)?;
         input.take(count.checked_mul(2 * usize::from(end_width)).ok_or(BAD)?)?;
         let (ends_at, keys_at) = (HEADER_BYTES + prefix_len, data.len() - input.0.len());
-        let mut block =
-            Self { data, count, ends_at, keys_at, values_at: 0, wide: end_width == 4, tag_width };
+        let mut block = Self {
+            data,
+            count,
+            ends_at,
+            keys_at,
+            values_at: 0,
+            wide: end_width == 4,
+            tag_width,
+            seq_offset,
+        };
 
         let (mut key_start, mut value_start) = (0, 0);
         for index in 0..count {
@@ -56,8 +66,10 @@ impl Block {
             if record.len() < usize::from(tag_width) || value_end < value_start {
                 return Err(BAD);
             }
-            if !Tag::is_known_kind(record[0]) {
-                return Err(Malformed("unknown kind of entry"));
+            if !Kind::is_sound(record[0], value_end - value_start) {
+                return Err(Malformed(
+                    "an entry has an unknown kind, or a value that does not fit it",
+                ));
             }
             (key_start, value_start) = (key_end, value_end);
         }
@@ -119,7 +131,11 @@ impl Block {
             }
         };
         let suffix = &self.data[at + width..self.keys_at + key_end];
-        (suffix, Tag(tag), self.values_at + value_start..self.values_at + value_end)
+        (
+            suffix,
+            Tag(tag.wrapping_add(self.seq_offset.0 << 8)),
+            self.values_at + value_start..self.values_at + value_end,
+        )
     }
 
     /// The index of the first entry that does not precede `probe`.
@@ -175,10 +191,13 @@ pub(super) struct BlockBuilder {
 
 impl BlockBuilder {
     #[inline]
-    pub fn add(&mut self, entry: Entry<'_>) {
-        self.keys.extend_from_slice(entry.key);
-        self.values.extend_from_slice(entry.value);
-        self.entries.push((self.keys.len(), self.values.len(), entry.tag));
+    pub fn add(&mut self, key: &[u8], tag: Tag, [front, rest]: [&[u8]; 2]) {
+        self.keys.extend_from_slice(key);
+        if !front.is_empty() {
+            self.values.extend_from_slice(front);
+        }
+        self.values.extend_from_slice(rest);
+        self.entries.push((self.keys.len(), self.values.len(), tag));
     }
 
     #[inline]

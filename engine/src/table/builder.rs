@@ -1,28 +1,59 @@
 //! Writes a table from entries in order.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Table;
 use super::block::BlockBuilder;
 use super::bloom::Bloom;
+use super::expiry::ExpiryCurve;
 use super::frame::FrameWriter;
 use super::index::IndexBuilder;
 use super::summary::{Summary, encode_footer};
-use crate::encoding::entry::{Entry, Kind, SeqNo, Tag};
+use super::values::{ValueFiles, ValueUse, ValueWriter};
+use crate::encoding::entry::{Content, Kind, SeqNo, Tag, Time};
 use crate::encoding::key::{Cut, Span, common_prefix_len, hash};
 use crate::encoding::range_deletes::RangeDeletes;
 use crate::error::Result;
 use crate::options::Compression;
 use crate::store::Store;
-use crate::store::directory::FileKind;
+use crate::store::directory::{FileId, FileKind};
+use crate::store::open_files::StoredFile;
 
 /// A partition ends at about this size, unless it has only a few blocks: their keys are then so
 /// long that the summary, which keeps one for each partition in memory, should have fewer.
 const PARTITION_BYTES: usize = 8 << 10;
 const PARTITION_BLOCKS_MIN: usize = 16;
 
+/// What compacting a table will free.
+#[derive(Debug, Default)]
+pub(crate) struct Prospects {
+    pub reclaimable_bytes: u64,
+    /// The deadline and the size of each entry that has yet to expire.
+    pub expiring: Vec<(Time, u64)>,
+}
+
+/// New files, which are deleted again unless they get into the manifest.
+#[derive(Debug)]
+pub(crate) struct Built {
+    pub table: Table,
+    pub values: Option<Arc<StoredFile>>,
+}
+
+impl Built {
+    pub fn file_bytes(&self) -> u64 {
+        self.table.file.size + self.values.as_ref().map_or(0, |file| file.size)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct TableBuilder {
+    value_writer: ValueWriter,
+    /// For each value file, the bytes that entries point to.
+    value_bytes: BTreeMap<FileId, u64>,
+    all_value_bytes: u64,
+    has_operands: bool,
+    oldest_operand: Time,
     store: Arc<Store>,
     writer: FrameWriter,
     block: BlockBuilder,
@@ -47,6 +78,11 @@ impl TableBuilder {
             partitions: IndexBuilder::default(),
             scratch: Vec::new(),
             first_key: None,
+            value_writer: ValueWriter::default(),
+            value_bytes: BTreeMap::new(),
+            all_value_bytes: 0,
+            has_operands: false,
+            oldest_operand: Time::NEVER,
             min_seq: SeqNo::MAX,
             max_seq: SeqNo::NONE,
             entries: 0,
@@ -56,24 +92,53 @@ impl TableBuilder {
     /// The weight so far. See [`Table::weight`].
     #[inline]
     pub fn weight(&self) -> u64 {
-        self.writer.size() + self.block.bytes() as u64
+        self.writer.size() + self.block.bytes() as u64 + self.all_value_bytes
+    }
+
+    /// Returns about how many bytes the entry takes, with a value that it points to.
+    #[inline]
+    pub fn add(&mut self, key: &[u8], seq: SeqNo, mut content: Content<'_>) -> Result<u64> {
+        if let Content::Value { bytes, deadline } = content
+            && bytes.len() >= self.store.config.large_value_bytes
+        {
+            content =
+                Content::Pointer { pointer: self.value_writer.add(&self.store, bytes)?, deadline };
+        }
+        let mut pointed_bytes = 0;
+        match content {
+            Content::Pointer { pointer, .. } => {
+                pointed_bytes = pointer.len.into();
+                *self.value_bytes.entry(FileId(pointer.file)).or_default() += pointed_bytes;
+                self.all_value_bytes += pointed_bytes;
+            }
+            Content::Operand { written, .. } => {
+                self.has_operands = true;
+                if written != Time::UNREAD {
+                    self.oldest_operand = self.oldest_operand.min(written);
+                }
+            }
+            Content::Value { .. } | Content::Delete => {}
+        }
+        content
+            .encoded(|kind, value| self.add_encoded(key, Tag::new(seq, kind), value))
+            .map(|bytes| bytes + pointed_bytes)
     }
 
     #[inline]
-    pub fn add(&mut self, entry: Entry<'_>) -> Result<()> {
-        let grown = self.block.bytes() + entry.key.len() + entry.value.len();
-        if grown > self.store.config.block_bytes && self.block.len() > 0 {
-            self.finish_block(Some(entry.key))?;
+    fn add_encoded(&mut self, key: &[u8], tag: Tag, value: [&[u8]; 2]) -> Result<u64> {
+        let bytes = key.len() + value[0].len() + value[1].len();
+        if self.block.bytes() + bytes > self.store.config.block_bytes && self.block.len() > 0 {
+            self.finish_block(Some(key))?;
         }
-        self.first_key.get_or_insert_with(|| entry.key.to_vec());
-        self.block.add(entry);
-        let key_hash = hash(entry.key);
+        self.first_key.get_or_insert_with(|| key.to_vec());
+        self.block.add(key, tag, value);
+        let key_hash = hash(key);
         if self.hashes.last() != Some(&key_hash) {
             self.hashes.push(key_hash);
         }
-        self.note_seq(entry.tag.seq());
+        self.note_seq(tag.seq());
         self.entries += 1;
-        Ok(())
+        Ok(bytes as u64 + 8)
     }
 
     #[inline]
@@ -112,11 +177,13 @@ impl TableBuilder {
     }
 
     /// Makes the table durable, but for its name. It must have an entry or a range delete.
+    /// `older` has the value files that it points into, beside its own.
     pub fn finish(
         mut self,
         range_deletes: RangeDeletes,
-        reclaimable_bytes: u64,
-    ) -> Result<Arc<Table>> {
+        prospects: Prospects,
+        older: &ValueFiles,
+    ) -> Result<Built> {
         let keys = self.first_key.take().zip(self.block.last());
         let mut spans =
             Vec::from_iter(keys.map(|(first, (last, _))| Span {
@@ -129,19 +196,32 @@ impl TableBuilder {
         }
         self.finish_block(None)?;
 
+        let own_values = self.value_writer.finish()?;
+        let value_use = |(id, used_bytes): (FileId, u64)| {
+            let own = own_values.as_ref().filter(|file| file.tenure.name.id == id);
+            let file = own.map_or_else(|| older.file(id, &self.store), Ok)?;
+            Ok((id, ValueUse { file_bytes: file.size, used_bytes }))
+        };
         let config = &self.store.config;
         let summary = Summary {
             span: Span::hull(&spans, &config.order).expect("a table is not empty"),
             min_seq: self.min_seq,
             max_seq: self.max_seq,
             entries: self.entries,
-            reclaimable_bytes: reclaimable_bytes.min(1 << 47),
+            reclaimable_bytes: prospects.reclaimable_bytes.min(1 << 47),
+            has_operands: self.has_operands,
+            oldest_operand: self.oldest_operand,
+            expiry: ExpiryCurve::new(prospects.expiring),
+            values: self.value_bytes.into_iter().map(value_use).collect::<Result<_>>()?,
             range_deletes,
         };
         self.scratch.clear();
         summary.encode(&config.order, &mut self.scratch);
         self.partitions.finish(&config.order, &mut self.scratch);
         let extent = self.writer.add(&self.scratch, config.compression)?;
-        Table::open(self.writer.finish(&encode_footer(extent))?)
+        Ok(Built {
+            table: Table::open(self.writer.finish(&encode_footer(extent))?)?,
+            values: own_values,
+        })
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Table;
 use super::block::Block;
 use super::frame::{Extent, read_frame, unpack};
-use super::partition::{Partition, decode_block};
+use super::partition::Partition;
 use crate::encoding::codec::{Malformed, replace};
 use crate::encoding::entry::{Entry, Probe, Tag};
 use crate::store::directory::FileId;
@@ -300,7 +300,7 @@ impl TableCursor {
         } else {
             read_frame(file, extent, access, &mut buffer)?;
         }
-        let block = decode_block(buffer, file, extent)?;
+        let block = path.partition.decode_block(buffer, file, extent)?;
         if fill {
             path.partition.cache_block(path.block_slot, &block, &store.cache);
         }

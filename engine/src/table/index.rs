@@ -9,7 +9,7 @@
 use super::block::{Block, BlockBuilder};
 use super::frame::Extent;
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_varint};
-use crate::encoding::entry::{Entry, Probe, Tag};
+use crate::encoding::entry::{Probe, SeqNo, Tag};
 use crate::encoding::key::{Order, head};
 
 /// Each frame has a slot `S`, in which it is cached.
@@ -23,7 +23,11 @@ pub(super) struct Index<S> {
 
 impl<S> Index<S> {
     /// Takes the rest of `input`.
-    pub fn decode(mut input: Decoder<'_>, slot: impl Fn(Extent) -> S) -> Decoded<Self> {
+    pub fn decode(
+        mut input: Decoder<'_>,
+        seq_offset: SeqNo,
+        slot: impl Fn(Extent) -> S,
+    ) -> Decoded<Self> {
         let mut previous = Extent::default();
         let slots = input.list(|input| {
             let offset = previous.end().saturating_add(input.quantity()?);
@@ -31,13 +35,24 @@ impl<S> Index<S> {
             previous = Extent { offset, len };
             Ok(slot(previous))
         })?;
-        let keys =
-            if slots.is_empty() { Block::default() } else { Block::decode(input.0.to_vec())? };
+        let keys = if slots.is_empty() {
+            Block::default()
+        } else {
+            Block::decode(input.0.to_vec(), seq_offset)?
+        };
         if keys.len() != slots.len() {
             return Err(Malformed("an index has more or fewer keys than blocks"));
         }
         let heads = (0..keys.len()).map(|index| head(keys.parts(index).0, 0)).collect();
         Ok(Self { keys, heads, slots: slots.into() })
+    }
+
+    pub fn seq_offset(&self) -> SeqNo {
+        self.keys.seq_offset
+    }
+
+    pub fn set_seq_offset(&mut self, seq_offset: SeqNo) {
+        self.keys.seq_offset = seq_offset;
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -76,7 +91,7 @@ pub(super) struct IndexBuilder {
 
 impl IndexBuilder {
     pub fn add(&mut self, key: &[u8], tag: Tag, extent: Extent) {
-        self.keys.add(Entry { key, tag, value: &[] });
+        self.keys.add(key, tag, [&[], &[]]);
         put_varint(&mut self.extents, extent.offset - self.end);
         put_varint(&mut self.extents, extent.len.into());
         self.end = extent.end();

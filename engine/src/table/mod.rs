@@ -11,24 +11,27 @@ mod block;
 mod bloom;
 mod builder;
 mod cursor;
+mod expiry;
 pub(crate) mod frame;
 mod index;
 mod partition;
 mod summary;
+mod values;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 
-pub(crate) use self::builder::TableBuilder;
+pub(crate) use self::builder::{Built, Prospects, TableBuilder};
 pub(crate) use self::cursor::{Caching, TableCursor};
 use self::frame::{Extent, read_frame};
 use self::index::Index;
 use self::partition::Partition;
 pub(crate) use self::summary::Summary;
 use self::summary::{FOOTER_BYTES, decode_footer};
+pub(crate) use self::values::ValueFiles;
 use crate::encoding::codec::{Decoder, Malformed};
-use crate::encoding::entry::{Entry, Probe};
+use crate::encoding::entry::{Entry, Probe, SeqNo};
 use crate::encoding::key::{Cut, Order, Span};
 use crate::error::Result;
 use crate::store::cache::{Charge, Parent, Recency};
@@ -51,11 +54,12 @@ pub(crate) struct Table {
     pub file: StoredFile,
     pub summary: Summary,
     index: Index<PartitionSlot>,
+    weight: u64,
     _charge: Charge,
 }
 
 impl Table {
-    pub fn open(file: StoredFile) -> Result<Arc<Self>> {
+    pub fn open(file: StoredFile) -> Result<Self> {
         file.check_size()?;
         let (footer_at, mut bytes) = (file.size.saturating_sub(FOOTER_BYTES as u64), Vec::new());
         file.read(&mut bytes, footer_at, FOOTER_BYTES, Access::Disk)?;
@@ -70,11 +74,29 @@ impl Table {
             partition: ArcSwapOption::empty(),
         };
         let (summary, index) = Summary::decode(&mut input, &store.config.order)
-            .and_then(|summary| Ok((summary, Index::decode(input, slot)?)))
+            .and_then(|summary| Ok((summary, Index::decode(input, SeqNo::NONE, slot)?)))
             .map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?;
         let charge =
             store.cache.charge(size_of::<Self>() + summary.memory_bytes() + index.memory_bytes());
-        Ok(Arc::new(Self { file, summary, index, _charge: charge }))
+        let weight = summary
+            .values
+            .values()
+            .fold(file.size, |weight, used| weight.saturating_add(used.used_bytes))
+            .min(1 << 48);
+        Ok(Self { file, summary, index, weight, _charge: charge })
+    }
+
+    /// Adds `offset` to every sequence number. An ingested table is written before its place in the
+    /// commit order is known.
+    pub fn renumbered(mut self, offset: SeqNo) -> Self {
+        self.index.set_seq_offset(offset);
+        (self.summary.min_seq, self.summary.max_seq) =
+            (self.summary.min_seq.plus(offset.0), self.summary.max_seq.plus(offset.0));
+        self
+    }
+
+    pub fn seq_offset(&self) -> SeqNo {
+        self.index.seq_offset()
     }
 
     pub fn id(&self) -> FileId {
@@ -86,9 +108,9 @@ impl Table {
         &self.summary.span
     }
 
-    /// The bytes that the table stands for when levels are sized.
+    /// The size of the file and of the large values that it points to.
     pub fn weight(&self) -> u64 {
-        self.file.size
+        self.weight
     }
 
     #[inline]
@@ -109,7 +131,7 @@ impl Table {
         }
         let (cache, mut bytes) = (&self.file.store().cache, Vec::new());
         read_frame(&self.file, *extent, access, &mut bytes)?;
-        let loaded = Partition::decode(&bytes, cache)
+        let loaded = Partition::decode(&bytes, self.seq_offset(), cache)
             .map_err(|Malformed(reason)| self.file.damaged(extent.offset, reason))?;
         let loaded = Arc::new(loaded);
         if caching == Caching::Fill {

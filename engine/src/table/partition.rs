@@ -9,6 +9,7 @@ use super::bloom::Bloom;
 use super::frame::{Extent, read_frame};
 use super::index::Index;
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
+use crate::encoding::entry::SeqNo;
 use crate::store::cache::{Cache, Charge, Parent, Recency};
 use crate::store::open_files::StoredFile;
 use crate::store::{Access, Step};
@@ -29,10 +30,10 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub fn decode(bytes: &[u8], cache: &Cache) -> Decoded<Self> {
+    pub fn decode(bytes: &[u8], seq_offset: SeqNo, cache: &Cache) -> Decoded<Self> {
         let mut input = Decoder(bytes);
         let bloom = Bloom::decode(&mut input)?;
-        let index = Index::decode(input, |extent| BlockSlot {
+        let index = Index::decode(input, seq_offset, |extent| BlockSlot {
             extent,
             recency: Recency::default(),
             block: Mutex::new(None),
@@ -67,9 +68,21 @@ impl Partition {
         }
         let (extent, mut buffer) = (self.index.slots[slot].extent, store.cache.spare_buffer());
         read_frame(file, extent, access, &mut buffer)?;
-        let block = decode_block(buffer, file, extent)?;
+        let block = self.decode_block(buffer, file, extent)?;
         self.cache_block(slot, &block, &store.cache);
         Ok(block)
+    }
+
+    /// Decodes a block that was just read from `file`.
+    pub fn decode_block(
+        &self,
+        buffer: Vec<u8>,
+        file: &StoredFile,
+        extent: Extent,
+    ) -> Step<Arc<Block>> {
+        file.store().counters.cache_misses.add(1);
+        let block = Block::decode(buffer, self.index.seq_offset());
+        Ok(Arc::new(block.map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?))
     }
 
     pub fn cache_block(self: &Arc<Self>, slot: usize, block: &Arc<Block>, cache: &Cache) {
@@ -81,14 +94,6 @@ impl Partition {
             cache.admit(Arc::<Self>::downgrade(self), slot);
         }
     }
-}
-
-/// Decodes a block that was just read from `file`.
-pub(super) fn decode_block(buffer: Vec<u8>, file: &StoredFile, extent: Extent) -> Step<Arc<Block>> {
-    file.store().counters.cache_misses.add(1);
-    Ok(Arc::new(
-        Block::decode(buffer).map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?,
-    ))
 }
 
 impl Parent for Partition {

@@ -2,16 +2,22 @@
 //!
 //! ```text
 //! summary  comparator name | span: two cuts | lowest and highest sequence number | entries
-//!          | reclaimable bytes | range deletes | index of partitions
+//!          | reclaimable bytes | has operands u8 | oldest operand | expiry: count, then deadline, bytes
+//!          | value files: count, then number, size, bytes used | range deletes | index of partitions
 //! footer   summary offset u64 | summary length u32 | format version u32 | "ebbdbtbl" | crc32
 //! ```
 
+use std::collections::BTreeMap;
+
+use super::expiry::ExpiryCurve;
 use super::frame::Extent;
+use super::values::ValueUse;
 use crate::encoding::FORMAT_VERSION;
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
-use crate::encoding::entry::SeqNo;
+use crate::encoding::entry::{SeqNo, Time};
 use crate::encoding::key::{Cut, Order, Span};
 use crate::encoding::range_deletes::RangeDeletes;
+use crate::store::directory::FileId;
 
 pub(super) const FOOTER_BYTES: usize = 28;
 const MAGIC: &[u8; 8] = b"ebbdbtbl";
@@ -25,6 +31,11 @@ pub(crate) struct Summary {
     pub entries: u64,
     /// About how many bytes, here and below, compacting this table frees once no snapshot is older.
     pub reclaimable_bytes: u64,
+    pub has_operands: bool,
+    /// When the oldest operand was written, leaving out those from before anything could expire.
+    pub oldest_operand: Time,
+    pub expiry: ExpiryCurve,
+    pub values: BTreeMap<FileId, ValueUse>,
     pub range_deletes: RangeDeletes,
 }
 
@@ -35,6 +46,15 @@ impl Summary {
         self.span.end.encode(out);
         for number in [self.min_seq.0, self.max_seq.0, self.entries, self.reclaimable_bytes] {
             put_varint(out, number);
+        }
+        out.push(self.has_operands.into());
+        put_varint(out, self.oldest_operand.0);
+        self.expiry.encode(out);
+        put_varint(out, self.values.len() as u64);
+        for (id, used) in &self.values {
+            [id.0, used.file_bytes, used.used_bytes]
+                .into_iter()
+                .for_each(|number| put_varint(out, number));
         }
         self.range_deletes.encode(out);
     }
@@ -55,6 +75,15 @@ impl Summary {
             max_seq: SeqNo::checked(input.varint()?)?,
             entries: input.quantity()?,
             reclaimable_bytes: input.quantity()?,
+            has_operands: input.u8()? != 0,
+            oldest_operand: Time(input.varint()?),
+            expiry: ExpiryCurve::decode(input)?,
+            values: BTreeMap::from_iter(input.list(|input| {
+                Ok((
+                    FileId(input.quantity()?),
+                    ValueUse { file_bytes: input.quantity()?, used_bytes: input.quantity()? },
+                ))
+            })?),
             range_deletes: RangeDeletes::decode(input, order)?,
         })
     }

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::encoding::entry::SeqNo;
-use crate::encoding::key::Span;
+use super::group::Group;
+use crate::encoding::batch::encode_time;
+use crate::encoding::entry::{Moment, SeqNo, Time};
+use crate::encoding::key::{Span, hash, split_key};
+use crate::encoding::operator::Value;
 use crate::error::Result;
 use crate::log::{LogEnd, LogWriter};
 use crate::memtable::Memtable;
@@ -14,12 +17,16 @@ use crate::shared::context::Context;
 /// write buffer, that is not worth a flush.
 const RECLAIM_BUFFER_DIVISOR: u64 = 16;
 
+/// About one merge in so many is stored as the value after it, if that is small and needs no disk.
+/// Otherwise reading a busy counter would mean adding up a memtable of operands.
+const MERGES_PER_VALUE: u64 = 16;
+const MERGED_VALUE_BYTES_MAX: usize = 4 << 10;
+
 #[derive(Debug)]
 pub(super) struct Journal {
-    pub log: LogWriter,
+    log: LogWriter,
     memtable: Arc<Memtable>,
-    /// The last sequence number before the memtable.
-    base_seq: SeqNo,
+
     /// The last sequence number before the group.
     pub last_seq: SeqNo,
     /// The group, in log form.
@@ -32,18 +39,34 @@ impl Journal {
     pub fn new(mut log: LogWriter, context: &Context) -> Self {
         log.follow(None, context.config().order.name());
         let (memtable, last_seq) = (Arc::clone(&context.view().active), context.visible());
-        Self {
-            log,
-            memtable,
-            base_seq: last_seq,
-            last_seq,
-            batches: Vec::new(),
-            range_deleted_bytes: 0,
-        }
+        Self { log, memtable, last_seq, batches: Vec::new(), range_deleted_bytes: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.last_seq == self.base_seq
+        self.last_seq == self.memtable.base_seq
+    }
+
+    /// Puts the time before the group, if anything in the database expires, and returns it.
+    #[inline]
+    pub fn stamp(&mut self, group: &Group, context: &Context) -> Time {
+        if group.expires {
+            context.clock.start();
+        }
+        if group.merges {
+            // Before the clock is read, so that no compaction drops a value that they could rest on.
+            self.memtable.expect_operand(context.clock.latest());
+        }
+        let now = context.clock.now();
+        if now != Time::UNREAD && !self.batches.is_empty() {
+            self.batches.insert(0, encode_time(now));
+        }
+        now
+    }
+
+    /// Whether appending the group is a plain write.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.log.has_room_for(self.batches.iter().map(Vec::len).sum())
     }
 
     #[inline]
@@ -66,21 +89,35 @@ impl Journal {
         self.log.finish(self.last_seq)
     }
 
+    /// Adds the group to the memtable, and shows it to readers and watchers.
     #[inline]
     pub fn apply(&mut self, context: &Context) {
         let mut writer = self.memtable.writer(self.last_seq);
         for batch in &self.batches {
-            writer.apply(batch).expect("the engine encoded this batch");
+            writer
+                .apply(batch, &mut |key, before, operand| {
+                    merged_value(context, key, before, operand)
+                })
+                .expect("the engine encoded this batch");
         }
-        let spans = std::mem::take(&mut writer.deleted_spans);
+        let (spans, last_seq) = (std::mem::take(&mut writer.deleted_spans), writer.last_seq);
         drop(writer);
+        if !self.batches.is_empty() {
+            context.publish(last_seq);
+        }
+        context.watchers.deliver(
+            &self.batches,
+            self.last_seq,
+            &context.config().order,
+            context.config().queue_bytes,
+        );
         for span in spans {
             self.range_deleted_bytes += self.bytes_in(&span, &context.view());
         }
     }
 
     fn bytes_in(&self, span: &Span, view: &View) -> u64 {
-        let tables = view.levels.runs.iter().flat_map(|run| run.overlapping(span, &view.order));
+        let tables = view.levels.runs.iter().flat_map(|run| run.overlapping(span, view.order()));
         let memtables = view.memtables().filter(|memtable| memtable.lies_within(span));
         tables
             .map(|table| table.rough_weight_in(span))
@@ -92,20 +129,31 @@ impl Journal {
     pub fn is_due(&self, context: &Context, view: &View) -> bool {
         let buffer_bytes = context.config().write_buffer_bytes;
         self.memtable.bytes() >= buffer_bytes
-            || context.wants_flush_after(self.base_seq)
-            || self.frees_much(view, buffer_bytes as u64)
+            || context.wants_flush_after(self.memtable.base_seq)
+            || self.frees_much(view, buffer_bytes as u64, context.clock.latest())
             // Overlapping range deletes get slower to add as they pile up.
             || self.memtable.range_deletes().is_some_and(|deletes| deletes.memory_bytes() > (buffer_bytes / 16).max(64 << 10))
     }
 
     #[inline]
-    fn frees_much(&self, view: &View, buffer_bytes: u64) -> bool {
+    fn frees_much(&self, view: &View, buffer_bytes: u64, now: Time) -> bool {
         let (deletes, bytes) =
             (self.memtable.deletes() as u64, view.levels.weight + self.memtable.bytes() as u64);
         let others = view.levels.entries + self.memtable.entries() as u64 - deletes;
         let deletes_half = deletes > 0 && 2 * deletes >= others;
-        bytes >= (buffer_bytes / RECLAIM_BUFFER_DIVISOR).max(64 << 10)
-            && (deletes_half || self.range_deleted_bytes >= (bytes / 4).min(4 * buffer_bytes))
+        let least = (buffer_bytes / RECLAIM_BUFFER_DIVISOR).max(64 << 10);
+        let has_expired =
+            self.memtable.expired_bytes(now) as u64 >= least.max(self.memtable.bytes() as u64 / 4);
+        bytes >= least
+            && (deletes_half
+                || has_expired
+                || self.range_deleted_bytes >= (bytes / 4).min(4 * buffer_bytes))
+    }
+
+    /// Returns the one before.
+    pub fn start_memtable(&mut self, memtable: Arc<Memtable>) -> Arc<Memtable> {
+        self.range_deleted_bytes = 0;
+        std::mem::replace(&mut self.memtable, memtable)
     }
 
     /// Seals the memtable and moves on to the spare log. No memtable may be sealed already.
@@ -116,12 +164,12 @@ impl Journal {
         let log = logs.unsynced.insert(std::mem::replace(&mut self.log, log)).id;
         drop(logs);
 
-        let active = Memtable::new(context.config(), &context.chunks);
-        let memtable = std::mem::replace(&mut self.memtable, Arc::clone(&active));
+        let active = Memtable::new(self.last_seq, context.config(), &context.chunks);
+        let memtable = self.start_memtable(Arc::clone(&active));
         context.pace.note_sealed(memtable.bytes(), context.config());
         let sealed = Sealed { memtable, log, last_seq: self.last_seq };
         context.change_view(|view| (view.active, view.sealed) = (active, Some(sealed)));
-        (self.base_seq, self.range_deleted_bytes) = (self.last_seq, 0);
+
         context.flush_due.notify_one();
     }
 }
@@ -129,4 +177,18 @@ impl Journal {
 fn sync_previous_log(context: &Context) -> Result<()> {
     let previous = context.logs.lock().unsynced.take();
     previous.map_or(Ok(()), |mut log| log.sync())
+}
+
+fn merged_value(context: &Context, key: &[u8], before: Moment, operand: &[u8]) -> Option<Value> {
+    if !hash(&before.seq.0.to_le_bytes()).is_multiple_of(MERGES_PER_VALUE) {
+        return None;
+    }
+    let base = context.view().get(key, before, context.store.inline_access()).ok()?;
+    let deadline = base.as_ref().map_or(Time::NEVER, |base| base.deadline);
+    let bytes = context
+        .config()
+        .operator
+        .apply(split_key(key).1, base.map(|base| base.bytes), operand)
+        .ok()?;
+    (bytes.len() <= MERGED_VALUE_BYTES_MAX).then_some(Value { bytes, deadline })
 }

@@ -4,60 +4,52 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use ebbdb_io::Work;
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::group::Group;
 use super::journal::Journal;
-use crate::compaction::flush_sealed;
-use crate::encoding::entry::SeqNo;
+use crate::encoding::entry::Time;
 use crate::error::{Error, Result};
 use crate::log::LogWriter;
 use crate::options::Durability;
+use crate::read::conflict::ReadSet;
 use crate::shared::context::Context;
-use crate::shared::queue::{Inbox, Load, Reply, Request};
+use crate::shared::queue::Inbox;
+use crate::shared::request::{Request, Write};
 use crate::shared::spin::spin;
 use crate::stats::Stall;
+use crate::store::{Access, Stop};
 
 /// A larger group would hold up a runtime worker, and is worth a trip to the blocking pool.
 const INLINE_BYTES_MAX: usize = 128 << 10;
 const INLINE_OPERATIONS_MAX: usize = 1024;
 const GROUP_BYTES_MAX: usize = 1 << 20;
+/// A transaction is checked against each operation before it in its group.
+const OPERATIONS_BEFORE_TRANSACTION_MAX: usize = 256;
 /// After an append this slow, the next ones go to the pool.
 const SLOW_APPEND: Duration = Duration::from_millis(5);
 const POOLED_AFTER_SLOW: u32 = 32;
 /// How long the leader works before it lets other tasks run.
 const TURN_MAX: Duration = Duration::from_micros(500);
 
-/// The writes that are committed together.
-#[derive(Debug, Default)]
-struct Group {
-    /// Each with the number of operations up to and including its own.
-    replies: Vec<(Reply<SeqNo>, usize)>,
-    operations: usize,
-    bytes: usize,
-    load: Load,
-    durability: Option<Durability>,
-    /// Whether any writer sleeps instead of spinning.
-    has_sleeper: bool,
-}
-
 pub(crate) struct Leader {
     inbox: Inbox,
     requests: VecDeque<Request>,
-    group: Group,
+    pub(super) group: Group,
     /// Shared only with the job that the leader is waiting for.
-    journal: Arc<Mutex<Journal>>,
+    pub(super) journal: Arc<Mutex<Journal>>,
     /// After a failed append or sync, the logs cannot be trusted to hold the memtables.
-    log_is_broken: bool,
+    pub(super) log_is_broken: bool,
     appends_inline: bool,
     pooled_appends_due: u32,
     busy: Duration,
     /// Last, so that the lease outlives the log.
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
 }
 
 impl Leader {
@@ -78,21 +70,14 @@ impl Leader {
     /// Returns an error only if the engine must end at once.
     pub async fn run(mut self) -> Result<()> {
         while self.receive().await {
-            match self.requests.front() {
-                Some(Request::Write(_)) => {
-                    if self.stall().is_some() {
-                        Box::pin(self.wait_for_room()).await;
-                    }
-                    self.commit_group().await?;
+            if matches!(self.requests.front(), Some(Request::Write(_))) {
+                if self.stall().is_some() {
+                    Box::pin(self.wait_for_room()).await;
                 }
-                _ => {
-                    if let Some(Request::Resume(reply)) = self.requests.pop_front() {
-                        let resumed = Box::pin(self.resume()).await;
-                        let fatal = resumed.clone().err().filter(Error::is_fatal);
-                        let _ = reply.send(resumed);
-                        fatal.map_or(Ok(()), Err)?;
-                    }
-                }
+                self.gather().await?;
+                self.commit_group().await?;
+            } else if let Some(Request::Chore(chore)) = self.requests.pop_front() {
+                Box::pin(self.do_chore(chore)).await?;
             }
             self.rotate_if_due();
         }
@@ -141,6 +126,7 @@ impl Leader {
 
     async fn wait_for_room(&mut self) {
         let waiting = async {
+            let since = Instant::now();
             while let Some(stall) = self.stall() {
                 tracing::debug!(?stall, "writes are held back");
                 self.context.pace.note_stall(Some(stall));
@@ -148,51 +134,93 @@ impl Leader {
                 self.rotate_if_due();
             }
             self.context.pace.note_stall(None);
+            self.context.store.counters.stall_micros.add(since.elapsed().as_micros() as u64);
         };
         waiting.instrument(tracing::info_span!("stall")).await;
     }
 
     #[inline]
-    fn gather(&mut self) {
+    async fn gather(&mut self) -> Result<()> {
         let bytes_max = GROUP_BYTES_MAX.min(self.context.config().write_buffer_bytes / 8);
-        let (group, mut journal) = (&mut self.group, self.journal.lock());
         while let Some(request) = self.requests.pop_front() {
+            let fits = |write: &Write| {
+                self.group.bytes + write.batch.operations.len() <= bytes_max
+                    && (write.reads.is_none()
+                        || self.group.operations <= OPERATIONS_BEFORE_TRANSACTION_MAX)
+            };
             match request {
-                Request::Write(write)
-                    if group.replies.is_empty()
-                        || group.bytes + write.operations.len() <= bytes_max =>
-                {
-                    group.operations += write.count;
-                    group.bytes += write.operations.len();
-                    group.load = group.load.with_write(write.operations.len());
-                    group.durability = group.durability.max(Some(write.durability));
-                    group.has_sleeper |= !write.spins;
-                    group.replies.push((write.reply, group.operations));
-                    journal
-                        .batches
-                        .extend(Some(write.operations).filter(|batch| !batch.is_empty()));
+                Request::Write(write) if self.group.is_empty() || fits(&write) => {
+                    self.group.count(&write);
+                    let mut verdict =
+                        write.batch.spaces.iter().try_for_each(|space| space.check(&self.context));
+                    if let (Ok(()), Some(reads)) = (&verdict, &write.reads) {
+                        verdict = Box::pin(self.validate(reads)).await;
+                    }
+                    match verdict {
+                        Ok(()) => self.accept(write),
+                        Err(error) if error.is_fatal() => return Err(error),
+                        Err(error) => self.group.refuse(write, error),
+                    }
                 }
                 Request::Nudge => {}
-                other => return self.requests.push_front(other),
+                other => {
+                    self.requests.push_front(other);
+                    break;
+                }
             }
         }
+        Ok(())
     }
 
     #[inline]
-    async fn commit_group(&mut self) -> Result<()> {
-        self.gather();
+    pub(super) fn accept(&mut self, write: Write) {
+        let operations = self.group.accept(write);
+        if !operations.is_empty() {
+            self.journal.lock().batches.push(operations);
+        }
+    }
+
+    async fn validate(&mut self, reads: &Arc<ReadSet>) -> Result<()> {
+        let (context, start) = (&self.context, Instant::now());
+        let order = &context.config().order;
+        if reads.valid_until <= context.clock.now()
+            || self.journal.lock().batches.iter().any(|batch| reads.is_touched_by(batch, order))
+        {
+            return Err(Error::Conflict);
+        }
+        let inline = reads.has_changed_in(&context.view(), context.store.inline_access());
+        if self.appends_inline {
+            self.busy += start.elapsed();
+        }
+        let has_changed = match inline {
+            Err(Stop::WouldBlock) => {
+                let reads = Arc::clone(reads);
+                context
+                    .run(Work::Read, move |context| {
+                        Ok(reads.has_changed_in(&context.view(), Access::Disk)?)
+                    })
+                    .await?
+            }
+            inline => inline?,
+        };
+        if has_changed { Err(Error::Conflict) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(super) async fn commit_group(&mut self) -> Result<()> {
         if let Some(cause) = self.context.lifecycle.failure() {
-            self.answer(Err(cause.into_suspension()));
+            self.answer(&Err(cause.into_suspension()));
             self.end_group(0);
             return Ok(());
         }
-        let is_small =
-            self.group.bytes <= INLINE_BYTES_MAX && self.group.operations <= INLINE_OPERATIONS_MAX;
-        let syncs = self.group.durability == Some(Durability::Sync);
-        let answers_first = is_small && self.group.durability == Some(Durability::Buffered);
+        let Group { operations, bytes, durability, .. } = self.group;
+        let now = self.journal.lock().stamp(&self.group, &self.context);
+        let is_small = bytes <= INLINE_BYTES_MAX && operations <= INLINE_OPERATIONS_MAX;
+        let syncs = durability == Some(Durability::Sync);
+        let answers_first = is_small && durability == Some(Durability::Buffered);
         if answers_first {
             self.journal.lock().apply(&self.context);
-            self.answer(Ok(()));
+            self.answer(&Ok(()));
         }
         let store = move |journal: &mut Journal, context: &Context| {
             journal.append(context)?;
@@ -204,20 +232,22 @@ impl Leader {
             }
             Ok(())
         };
-        let inline = (is_small && !syncs).then(|| self.try_inline(store)).flatten();
-        let stored = match inline {
+        let stored = match (is_small && !syncs).then(|| self.try_inline(store)).flatten() {
             Some(stored) => stored,
-            None => Box::pin(self.on_pool(Work::Log, store)).await,
+            None => Box::pin(self.on_pool(store)).await,
         };
         if let Err(error) = &stored {
             self.log_is_broken = true;
             self.context.absorb(Err(error.clone()))?;
         }
         if !answers_first {
-            self.answer(stored.map_err(Error::into_unknown_outcome));
+            self.answer(&stored.map_err(Error::into_unknown_outcome));
+        }
+        if now != Time::UNREAD && self.context.next_expiry.load(SeqCst) <= now.0 {
+            self.context.compaction_due.notify_one();
         }
         // The numbers of a failed group are used up too: the log may hold it.
-        self.end_group(self.group.operations);
+        self.end_group(operations);
         Ok(())
     }
 
@@ -227,10 +257,7 @@ impl Leader {
         store: impl FnOnce(&mut Journal, &Context) -> Result<()>,
     ) -> Option<Result<()>> {
         let mut journal = self.journal.lock();
-        if !self.appends_inline
-            || self.pooled_appends_due > 0
-            || !journal.log.has_room_for(self.group.bytes)
-        {
+        if !self.appends_inline || self.pooled_appends_due > 0 || !journal.has_room() {
             self.pooled_appends_due = self.pooled_appends_due.saturating_sub(1);
             return None;
         }
@@ -244,27 +271,18 @@ impl Leader {
         Some(stored)
     }
 
-    async fn on_pool<T: Send + 'static>(
+    pub(super) fn on_pool<T: Send + 'static>(
         &self,
-        work: Work,
         job: impl FnOnce(&mut Journal, &Context) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> impl Future<Output = Result<T>> + Send {
         let journal = Arc::clone(&self.journal);
-        self.context.run(work, move |context| job(&mut journal.lock(), context)).await
+        self.context.run(Work::Log, move |context| job(&mut journal.lock(), context))
     }
 
     #[inline]
-    fn answer(&mut self, result: Result<()>) {
-        let (context, last_seq) = (&*self.context, self.journal.lock().last_seq);
-        if result.is_ok() {
-            context.publish(last_seq.plus(self.group.operations as u64));
-            context.store.counters.user_bytes_written.add(self.group.bytes as u64);
-        }
-        context.queue.0.release(self.group.load);
-        for (reply, operations) in self.group.replies.drain(..) {
-            // The writer may have gone; its write stands.
-            let _ = reply.send(result.clone().map(|()| last_seq.plus(operations as u64)));
-        }
+    fn answer(&mut self, result: &Result<()>) {
+        let last_seq = self.journal.lock().last_seq;
+        self.group.answer(result, last_seq, &self.context);
     }
 
     #[inline]
@@ -273,61 +291,10 @@ impl Leader {
         journal.last_seq = journal.last_seq.plus(numbers_used as u64);
         journal.batches.clear();
         drop(journal);
+        self.context.report_gauges();
         if !self.group.has_sleeper && self.requests.is_empty() {
             spin(|| (!self.inbox.0.is_empty()).then_some(()));
         }
-        self.group = Group { replies: std::mem::take(&mut self.group.replies), ..Group::default() };
-    }
-
-    /// Moves everything in the memtables to tables, which makes a broken log obsolete.
-    async fn flush_memtables(&mut self, abort: &CancellationToken) -> Result<()> {
-        flush_sealed(&self.context, abort).await?;
-        if !abort.is_cancelled() && (self.log_is_broken || !self.journal.lock().is_empty()) {
-            self.journal.lock().rotate(&self.context);
-            flush_sealed(&self.context, abort).await?;
-            self.log_is_broken = false;
-        }
-        Ok(())
-    }
-
-    async fn resume(&mut self) -> Result<()> {
-        if self.context.lifecycle.failure().is_some() {
-            self.context.delete_garbage().await?;
-            // Also the test of whether the cause is gone.
-            self.flush_memtables(&self.context.lifecycle.abort.clone()).await?;
-            self.context.lifecycle.check_open()?;
-            self.context.lifecycle.resume();
-            self.context.wake_all();
-            tracing::info!("writes are resumed");
-        }
-        Ok(())
-    }
-
-    /// Makes every acknowledged write durable, in tables if there is time and else in the log.
-    async fn finish(mut self) -> Result<()> {
-        let context = Arc::clone(&self.context);
-        if context.lifecycle.failure().is_none() {
-            context.absorb(self.flush_memtables(&context.lifecycle.abort).await)?;
-        }
-        if !self.log_is_broken {
-            context.absorb(self.finish_log().await)?;
-        }
-        if self.log_is_broken {
-            // Memory may hold the only copy, so no deadline cuts this short.
-            context.absorb(self.flush_memtables(&CancellationToken::new()).await)?;
-            if !self.log_is_broken {
-                context.absorb(self.finish_log().await)?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn finish_log(&mut self) -> Result<()> {
-        let end = self
-            .on_pool(Work::Log, Journal::finish)
-            .await
-            .inspect_err(|_| self.log_is_broken = true)?;
-        *self.context.closed_at.lock() = Some(end);
-        Ok(())
+        self.group.clear();
     }
 }

@@ -1,8 +1,13 @@
 //! The write path: from a caller, through the leader, to the log and the memtable.
 
+mod chores;
+mod ending;
+mod group;
+mod ingest;
 mod journal;
 mod leader;
 mod submit;
 
+pub(crate) use self::ingest::ingest;
 pub(crate) use self::leader::Leader;
-pub(crate) use self::submit::{resume, submit};
+pub(crate) use self::submit::{ask, submit};

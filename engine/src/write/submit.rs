@@ -1,25 +1,28 @@
 //! The caller's side of a write.
 
+use std::sync::Arc;
+
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use crate::encoding::entry::SeqNo;
 use crate::error::Result;
 use crate::options::Durability;
+use crate::read::conflict::ReadSet;
 use crate::shared::Shared;
-use crate::shared::queue::{Request, Write};
+use crate::shared::request::{Batch, Chore, Reply, Request, Write};
 
-/// Commits `count` operations. `encode` gives their `bytes` in log form, and is called only once
-/// they are admitted.
+/// Commits a batch of `bytes`, if `reads` still hold. `encode` is called only once it is admitted.
 #[inline]
 pub(crate) async fn submit(
     shared: &Shared,
-    (count, bytes): (usize, usize),
+    bytes: usize,
+    reads: Option<Arc<ReadSet>>,
     durability: Durability,
-    encode: impl FnOnce() -> Vec<u8>,
+    encode: impl FnOnce() -> Batch,
 ) -> Result<SeqNo> {
     shared.queue.0.admit(bytes, &shared.lifecycle).await?;
-    let operations = encode();
-    debug_assert_eq!(operations.len(), bytes);
+    let batch = encode();
+    debug_assert_eq!(batch.operations.len(), bytes);
     let is_quick = durability < Durability::Sync && bytes <= 4096;
     let spin = shared
         .spin
@@ -27,13 +30,13 @@ pub(crate) async fn submit(
         .filter(|spin| is_quick && tokio::task::try_id().is_none() && spin.0.pays());
     let (reply, mut answer) = oneshot::channel();
     if !shared.queue.0.send(Request::Write(Write {
-        operations,
-        count,
+        batch,
+        reads,
         durability,
         spins: spin.is_some(),
         reply,
     })) {
-        return Err(shared.lifecycle.refusal().await);
+        return Err(Box::pin(shared.lifecycle.refusal()).await);
     }
     let spun = spin.and_then(|spin| {
         spin.0.wait(|| match answer.try_recv() {
@@ -55,15 +58,15 @@ pub(crate) async fn submit(
     }
 }
 
-pub(crate) async fn resume(shared: &Shared) -> Result<()> {
+/// Has the leader do a chore.
+pub(crate) async fn ask<T>(shared: &Shared, chore: impl FnOnce(Reply<T>) -> Chore) -> Result<T> {
     shared.lifecycle.check_open()?;
-    if shared.lifecycle.failure().is_none() {
-        return Ok(());
-    }
     let (reply, answer) = oneshot::channel();
-    shared.queue.0.send(Request::Resume(reply));
+    if !shared.queue.0.send(Request::Chore(chore(reply))) {
+        return Err(shared.lifecycle.refusal().await);
+    }
     match answer.await {
         Ok(result) => result,
-        Err(_) => Err(shared.lifecycle.refusal().await),
+        Err(_) => Err(shared.lifecycle.stop_cause().await.into_unknown_outcome()),
     }
 }

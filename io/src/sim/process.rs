@@ -86,6 +86,15 @@ impl Volume for SimVolume {
         self.fs.state().settings.open_file_limit
     }
 
+    /// Counts from a fixed date, so that a seed gives the same deadlines in every run.
+    fn since_epoch(&self, instant: std::time::Instant) -> std::time::Duration {
+        const FIRST_OPEN: std::time::Duration = std::time::Duration::from_secs(1_767_225_600);
+        FIRST_OPEN
+            + instant.saturating_duration_since(
+                *self.fs.state().settings.first_open.get_or_insert(instant),
+            )
+    }
+
     fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
         self.fs.state().require_alive(self.epoch)?;
         if path.as_os_str().is_empty() {

@@ -58,6 +58,7 @@ impl<'a> Call<'a> {
 pub(super) struct Settings {
     pub(super) capacity: Option<u64>,
     pub(super) open_file_limit: Option<u64>,
+    pub(super) first_open: Option<std::time::Instant>,
     pub(super) latency: BTreeMap<Work, Duration>,
 }
 

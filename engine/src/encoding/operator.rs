@@ -1,0 +1,136 @@
+//! Merge operators, and how a chain of operands becomes a value.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::batch::VALUE_BYTES_MAX;
+use super::entry::Time;
+use super::key::split_key;
+use crate::error::{Error, Result};
+
+/// Combines a key's value with an operand, so that an update needs no read.
+/// See [`Options::merge_operator`](crate::Options::merge_operator).
+///
+/// It may be called at any later time, on any thread, and more than once for one operand. So it
+/// must be quick, depend on its arguments alone, and never change under one name.
+pub trait MergeOperator: Send + Sync + 'static {
+    /// The name stored with the database. While operands are stored, no other name can open it.
+    fn name(&self) -> &str;
+
+    /// The value after `operand`. `value` is `None` if the key was absent or had expired.
+    ///
+    /// # Errors
+    /// The reason why the two cannot be combined. An operand that fails on `None` is refused when
+    /// it is written. Any other failure is returned by reads of the key until it is put or deleted.
+    fn merge(&self, key: &[u8], value: Option<Vec<u8>>, operand: &[u8]) -> Result<Vec<u8>, String>;
+}
+
+/// Adds integers. Values and operands are `i64::to_le_bytes`; an absent key is zero; sums wrap.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counter;
+
+impl MergeOperator for Counter {
+    fn name(&self) -> &str {
+        "ebbdb.counter"
+    }
+
+    fn merge(&self, _: &[u8], value: Option<Vec<u8>>, operand: &[u8]) -> Result<Vec<u8>, String> {
+        let number = |what, bytes: &[u8]| match bytes.try_into() {
+            Ok(bytes) => Ok(i64::from_le_bytes(bytes)),
+            Err(_) => Err(format!(
+                "the {what} has {} bytes, but a counter's is the 8 of i64::to_le_bytes",
+                bytes.len()
+            )),
+        };
+        let value = value.map_or(Ok(0), |value| number("value", &value))?;
+        Ok(value.wrapping_add(number("operand", operand)?).to_le_bytes().to_vec())
+    }
+}
+
+/// Appends each operand's bytes to the value.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Append;
+
+impl MergeOperator for Append {
+    fn name(&self) -> &str {
+        "ebbdb.append"
+    }
+
+    fn merge(&self, _: &[u8], value: Option<Vec<u8>>, operand: &[u8]) -> Result<Vec<u8>, String> {
+        let mut value = value.unwrap_or_default();
+        value.extend_from_slice(operand);
+        Ok(value)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Value {
+    pub bytes: Vec<u8>,
+    pub deadline: Time,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Operand {
+    pub bytes: Vec<u8>,
+    pub written: Time,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Operator(pub Option<Arc<dyn MergeOperator>>);
+
+impl Operator {
+    /// Empty if there is none.
+    pub fn name(&self) -> &str {
+        self.0.as_deref().map_or("", MergeOperator::name)
+    }
+
+    pub fn apply(
+        &self,
+        user_key: &[u8],
+        value: Option<Vec<u8>>,
+        operand: &[u8],
+    ) -> Result<Vec<u8>> {
+        let failed = |reason| Error::Merge { reason };
+        let operator = self.0.as_ref().ok_or_else(|| {
+            failed("there is no operator; set Options::merge_operator".to_owned())
+        })?;
+        match operator.merge(user_key, value, operand).map_err(failed)? {
+            merged if merged.len() <= VALUE_BYTES_MAX => Ok(merged),
+            merged => Err(failed(format!(
+                "the result is {} bytes, over the limit of {VALUE_BYTES_MAX}",
+                merged.len()
+            ))),
+        }
+    }
+
+    /// Applies `operands`, which are newest first, to `base`.
+    ///
+    /// An operand that was written while the base lived expires with it. One written later starts
+    /// from nothing. So the result does not depend on when it is computed. If it has expired by
+    /// `now`, its bytes are not computed, and the base's are not needed.
+    pub fn fold(
+        &self,
+        key: &[u8],
+        base: Option<Value>,
+        operands: &[Operand],
+        now: Time,
+    ) -> Result<Value> {
+        let deadline = base.as_ref().map_or(Time::NEVER, |base| base.deadline);
+        let (mut bytes, deadline, operands) =
+            match operands.partition_point(|operand| operand.written >= deadline) {
+                0 if deadline <= now => return Ok(Value { bytes: Vec::new(), deadline }),
+                0 => (base.map(|base| base.bytes), deadline, operands),
+                later => (None, Time::NEVER, &operands[..later]),
+            };
+        for operand in operands.iter().rev() {
+            bytes = Some(self.apply(split_key(key).1, bytes, &operand.bytes)?);
+        }
+        Ok(Value { bytes: bytes.unwrap_or_default(), deadline })
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name().fmt(f)
+    }
+}

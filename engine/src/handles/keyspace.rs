@@ -1,0 +1,251 @@
+//! The handle through which keys are read and written.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ebbdb_io::Work;
+use futures_core::Stream;
+use tokio::sync::oneshot;
+
+use super::methods::{read_methods, write_methods};
+use super::reader::{Reader, Scope};
+use super::{Commit, Engine, KeyRange, Snapshot, Transaction, Watch, WriteBatch};
+use crate::encoding::batch::{Action, Op};
+use crate::encoding::key::KeyspaceId;
+use crate::error::{Error, Result};
+use crate::levels::weight_in;
+use crate::options::WriteOptions;
+use crate::shared::CompactionRequest;
+use crate::shared::catalog::Space;
+use crate::shared::request::Batch;
+use crate::store::Access;
+use crate::write;
+
+/// A set of keys of its own within a database. Clones are cheap, and keep the database open.
+///
+/// A [`Db`](crate::Db) dereferences to its default keyspace; others come from
+/// [`Db::keyspace`](crate::Db::keyspace). Batches, snapshots and transactions can span them.
+#[derive(Clone)]
+pub struct Keyspace {
+    pub(super) engine: Arc<Engine>,
+    pub(super) space: Arc<Space>,
+}
+
+/// Reading.
+impl Keyspace {
+    /// The keyspace's name, which is empty for the default one.
+    pub fn name(&self) -> &str {
+        &self.space.name
+    }
+
+    #[inline]
+    fn reader(&self) -> Reader<'_> {
+        Reader { engine: &self.engine, space: &self.space, scope: Scope::Latest }
+    }
+
+    read_methods!();
+
+    /// The database as it is now, for reads that must agree with each other.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self)
+    }
+
+    /// The changes to keys that begin with `prefix`, from now on.
+    pub fn watch(&self, prefix: impl AsRef<[u8]> + Send) -> Watch {
+        self.snapshot_and_watch(prefix).1
+    }
+
+    /// A snapshot, and exactly the changes under `prefix` that it does not see.
+    pub fn snapshot_and_watch(&self, prefix: impl AsRef<[u8]> + Send) -> (Snapshot, Watch) {
+        Watch::begin(self, prefix.as_ref())
+    }
+}
+
+/// Writing.
+impl Keyspace {
+    write_methods!(
+        "For errors and cancelling, see [`write`](Self::write).",
+        [async] fn(&) -> Result<()>, .await, Send
+    );
+
+    #[inline]
+    async fn perform(&self, action: Action<'_>) -> Result<()> {
+        self.engine.lifecycle.check_open()?;
+        let space = Some(&self.space).filter(|space| space.id != KeyspaceId::DEFAULT);
+        let op = Op { keyspace: space.map(|space| space.id), action };
+        let bytes = op.checked_size()?;
+        self.engine.check_operand(action)?;
+        let encode = || {
+            let mut batch = Batch {
+                operations: Vec::with_capacity(bytes),
+                spaces: Vec::from_iter(space.cloned()),
+                ..Batch::default()
+            };
+            batch.push(op);
+            batch
+        };
+        write::submit(&self.engine, bytes, None, self.engine.config().durability, encode)
+            .await
+            .map(drop)
+    }
+
+    /// Applies a batch, all of it or none, and returns its place in the commit order.
+    ///
+    /// # Errors
+    /// [`Error::OutcomeUnknown`] if the write failed midway. With any other error it was not
+    /// applied: [`Error::Closed`], [`Error::TooLarge`], [`Error::WritesSuspended`],
+    /// [`Error::KeyspaceDropped`], [`Error::Merge`], [`Error::ReadOnly`], or
+    /// [`Error::InvalidArgument`] for a keyspace of another database.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, the write is applied whole or not at all, and never after a write
+    /// that the same task began later.
+    pub async fn write(&self, batch: WriteBatch) -> Result<Commit> {
+        self.write_with(batch, WriteOptions::default()).await
+    }
+
+    /// As [`write`](Self::write), with a [`Durability`](crate::Durability) or other
+    /// [`WriteOptions`] of its own.
+    pub async fn write_with(
+        &self,
+        batch: WriteBatch,
+        options: impl Into<WriteOptions> + Send,
+    ) -> Result<Commit> {
+        let Self { engine, space } = self;
+        engine.lifecycle.check_open()?;
+        let batch = batch.into_batch(space)?;
+        if batch.merges {
+            Op::all(&batch.operations).try_for_each(|op| engine.check_operand(op.action))?;
+        }
+        write::submit(
+            engine,
+            batch.operations.len(),
+            None,
+            engine.durability(&options.into()),
+            || batch,
+        )
+        .await
+        .map(Commit)
+    }
+
+    /// Begins a transaction.
+    pub fn transaction(&self) -> Transaction {
+        Transaction::new(self)
+    }
+
+    /// Runs `body` in a transaction and commits it, as often as that conflicts. Returns what the
+    /// last run gave. `body` should have no effect outside its transaction.
+    ///
+    /// # Errors
+    /// That of `body`, with nothing written, or any of [`Transaction::commit`] but a conflict.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, one run is applied whole or none is.
+    pub async fn transact<T: Send, E: From<Error>, F>(
+        &self,
+        mut body: impl FnMut(Transaction) -> F + Send,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>> + Send,
+    {
+        loop {
+            let transaction = self.transaction();
+            let value = body(transaction.clone()).await?;
+            match transaction.commit().await {
+                Err(Error::Conflict) => {}
+                committed => return committed.map(|_| value).map_err(E::from),
+            }
+        }
+    }
+
+    /// Sets `key` to `new` if its value is `expected`, and returns whether it was. `None` stands for
+    /// an absent key. For errors and cancelling, see [`get`](Self::get) and [`write`](Self::write);
+    /// a swap that is dropped is still checked.
+    pub async fn compare_and_swap(
+        &self,
+        key: impl AsRef<[u8]> + Send,
+        expected: Option<&[u8]>,
+        new: Option<&[u8]>,
+    ) -> Result<bool> {
+        let key = key.as_ref();
+        let swap = move |transaction: Transaction| async move {
+            if transaction.get(key).await?.as_deref() != expected {
+                return Ok(false);
+            }
+            match new {
+                Some(value) => transaction.put(key, value).await?,
+                None => transaction.delete(key).await?,
+            }
+            Ok(true)
+        };
+        self.transact(swap).await
+    }
+
+    /// Writes pairs with strictly ascending keys straight into tables, and commits them as one
+    /// durable write. They replace older values of the same keys.
+    ///
+    /// # Errors
+    /// The stream's first error, [`Error::InvalidArgument`] for keys out of order, [`Error::Io`],
+    /// or any of [`write`](Self::write). Unless the outcome is unknown, nothing was applied.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, all pairs are applied or none.
+    pub async fn ingest<K, V, E>(
+        &self,
+        pairs: impl Stream<Item = Result<(K, V), E>> + Send,
+    ) -> Result<Commit, E>
+    where
+        K: AsRef<[u8]> + Send,
+        V: AsRef<[u8]> + Send,
+        E: From<Error> + Send,
+    {
+        write::ingest(&self.engine, &self.space, pairs).await.map(Commit)
+    }
+}
+
+/// Maintenance.
+impl Keyspace {
+    /// Flushes, then compacts `range` of this keyspace down to the last level, dropping what no
+    /// snapshot can see. Compaction also runs by itself; this is for getting space back now.
+    ///
+    /// # Errors
+    /// Those of [`Db::flush`](crate::Db::flush), [`Error::KeyspaceDropped`], [`Error::Corruption`]
+    /// or [`Error::Io`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future stops it after the step that is running.
+    pub async fn compact_range(&self, range: impl KeyRange) -> Result<()> {
+        let Self { engine, space } = self;
+        let span = space.id.span(range.byte_bounds());
+        engine.flush().await?;
+        space.check(engine)?;
+        let (reply, answer) = oneshot::channel();
+        engine.compaction_requests.lock().push_back(CompactionRequest { span, reply });
+        engine.compaction_due.notify_one();
+        tokio::select! {
+            biased;
+            Ok(result) = answer => result,
+            refusal = engine.lifecycle.refusal() => Err(refusal),
+        }
+    }
+
+    /// About how many bytes the keys in `range` take on disk. Recent writes do not count until they
+    /// are flushed. For errors and cancelling, see [`get`](Self::get).
+    pub async fn approximate_size(&self, range: impl KeyRange) -> Result<u64> {
+        let Self { engine, space } = self;
+        let span = space.id.span(range.byte_bounds());
+        let view = Arc::clone(&engine.read_point(None)?.0);
+        space.check(engine)?;
+        engine
+            .run_for_caller(Work::Read, move || {
+                Ok(weight_in(&view.levels.runs, &span, view.order(), Access::Disk)?)
+            })
+            .await
+    }
+}
+
+impl fmt::Debug for Keyspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyspace").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

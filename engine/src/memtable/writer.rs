@@ -1,0 +1,144 @@
+//! Adds operations to a memtable.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use parking_lot::RwLock;
+
+use super::Memtable;
+use super::filter::Filter;
+use super::node::Allocator;
+use crate::encoding::batch::{Action, Op, decode_time};
+use crate::encoding::codec::{Decoded, Decoder};
+use crate::encoding::entry::{Content, Moment, Probe, SeqNo, Tag, Time};
+use crate::encoding::key::{KeyspaceId, Span, hash, with_key};
+use crate::encoding::operator::Value;
+use crate::encoding::range_deletes::RangeDeletes;
+
+/// Below this a search is quick anyway, and a small database should not pay for a filter.
+const FILTER_FROM_ENTRIES: usize = 1024;
+
+/// Given a tree key, the moment before a merge and its operand, may give the value after it, which
+/// is then stored in the operand's place.
+pub(crate) type Shortcut<'a> = &'a mut dyn FnMut(&[u8], Moment, &[u8]) -> Option<Value>;
+
+pub(crate) struct MemtableWriter<'a> {
+    memtable: &'a Memtable,
+    allocator: Allocator<'a>,
+    first_seq: SeqNo,
+    pub last_seq: SeqNo,
+    /// When the operations were committed.
+    pub time: Time,
+    entries: usize,
+    deletes: usize,
+    /// What the range deletes so far have covered.
+    pub deleted_spans: Vec<Span>,
+}
+
+impl<'a> MemtableWriter<'a> {
+    #[inline]
+    pub(super) fn new(memtable: &'a Memtable, last_seq: SeqNo) -> Self {
+        Self {
+            memtable,
+            allocator: memtable.nodes.0.allocator(),
+            first_seq: last_seq.plus(1),
+            last_seq,
+            time: Time::UNREAD,
+            entries: memtable.entries(),
+            deletes: memtable.deletes(),
+            deleted_spans: Vec::new(),
+        }
+    }
+
+    /// Adds operations in log form.
+    #[inline]
+    pub fn apply(&mut self, operations: &[u8], shortcut: Shortcut<'_>) -> Decoded<()> {
+        let mut input = Decoder(operations);
+        self.time = decode_time(&mut input)?.unwrap_or(self.time);
+        while !input.is_empty() {
+            self.add(Op::decode(&mut input)?, shortcut);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn add(&mut self, op: Op<'_>, shortcut: Shortcut<'_>) {
+        let (keyspace, before) = (op.keyspace(), Moment::new(self.last_seq, self.time));
+        self.last_seq = self.last_seq.plus(1);
+        let merged;
+        let (key, content) = match op.action {
+            Action::Put { key, value, ttl_millis } => {
+                let deadline = ttl_millis
+                    .map_or(Time::NEVER, |millis| Time(self.time.0.saturating_add(millis)));
+                (key, Content::Value { bytes: value, deadline })
+            }
+            Action::Delete { key } => (key, Content::Delete),
+            Action::DeleteRange(bounds) => return self.delete_span(keyspace.span(bounds)),
+            Action::Merge { key, operand } => {
+                merged = with_key(keyspace, key, |key| shortcut(key, before, operand));
+                match &merged {
+                    Some(Value { bytes, deadline }) => {
+                        (key, Content::Value { bytes, deadline: *deadline })
+                    }
+                    None => {
+                        self.memtable.totals.0.has_operands.store(true, Relaxed);
+                        self.memtable.expect_operand(self.time);
+                        (key, Content::Operand { bytes: operand, written: self.time })
+                    }
+                }
+            }
+        };
+        self.insert(keyspace, key, content);
+    }
+
+    #[inline]
+    fn insert(&mut self, keyspace: KeyspaceId, key: &[u8], content: Content<'_>) {
+        let stored = content.encoded(|kind, value| {
+            self.allocator.entry([&keyspace.prefix(), key], Tag::new(self.last_seq, kind), value)
+        });
+        if let Some(filter) = self.memtable.filter.get() {
+            filter.insert(hash(stored.entry().key));
+        }
+        self.memtable.tree().insert(&mut self.allocator, stored);
+        self.entries += 1;
+        self.deletes += usize::from(matches!(content, Content::Delete));
+        if content.deadline() != Time::NEVER {
+            let totals = &self.memtable.totals.0;
+            totals.expiring_bytes.fetch_add(key.len() + stored.entry().value.len() + 64, Relaxed);
+            totals.last_deadline.fetch_max(content.deadline().0, SeqCst);
+        }
+        if self.entries == FILTER_FROM_ENTRIES && self.memtable.base_seq < SeqNo::UNCOMMITTED {
+            self.build_filter();
+        }
+    }
+
+    #[cold]
+    fn build_filter(&self) {
+        let (tree, filter) = (self.memtable.tree(), Filter::new(self.memtable.filter_bytes));
+        for place in
+            std::iter::successors(tree.first_from(Probe::before(&[])), |place| tree.next(*place))
+        {
+            filter.insert(hash(place.entry().key));
+        }
+        self.memtable.filter.get_or_init(|| filter);
+    }
+
+    fn delete_span(&mut self, span: Span) {
+        let Memtable { order, range_deletes, .. } = self.memtable;
+        let deletes = range_deletes.get_or_init(|| RwLock::new(RangeDeletes::new(order.clone())));
+        deletes.write().insert(&span, self.last_seq, self.first_seq);
+        self.deleted_spans.push(span);
+    }
+}
+
+impl Drop for MemtableWriter<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Self { memtable, .. } = self;
+        let bytes = self.allocator.used_bytes()
+            + memtable.filter.get().map_or(0, Filter::bytes)
+            + memtable.range_deletes().map_or(0, |deletes| deletes.memory_bytes());
+        memtable.totals.0.bytes.store(bytes, Relaxed);
+        memtable.totals.0.entries.store(self.entries, Relaxed);
+        memtable.totals.0.deletes.store(self.deletes, Relaxed);
+    }
+}

@@ -1,0 +1,75 @@
+//! Large values, which lie in files of their own so that compaction moves only pointers.
+//!
+//! A value file is a sequence of frames, one for each value. It is written together with one table,
+//! and lives for as long as any table points into it. The manifest does not list it: each table's
+//! summary says which value files it uses, and how much of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::frame::{Extent, FrameWriter, read_frame};
+use crate::encoding::entry::Pointer;
+use crate::error::{Error, Result};
+use crate::store::directory::{FileId, FileKind};
+use crate::store::open_files::StoredFile;
+use crate::store::{Access, Step, Store};
+
+/// How much of a value file is pointed to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ValueUse {
+    pub file_bytes: u64,
+    pub used_bytes: u64,
+}
+
+/// The value files of a tree, each with the bytes that its tables point to.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ValueFiles(pub BTreeMap<FileId, (Arc<StoredFile>, u64)>);
+
+impl ValueFiles {
+    pub fn file(&self, id: FileId, store: &Store) -> Result<&Arc<StoredFile>> {
+        let name = FileKind::Values.named(id);
+        let unlisted = || {
+            Error::corruption(
+                &store.directory.path_of(&name.text()),
+                0,
+                "a table points into this file without listing it",
+            )
+        };
+        self.0.get(&name.id).map(|(file, _)| file).ok_or_else(unlisted)
+    }
+
+    pub fn read(&self, pointer: Pointer, store: &Store, access: Access) -> Step<Vec<u8>> {
+        let mut bytes = Vec::new();
+        read_frame(
+            self.file(FileId(pointer.file), store)?,
+            Extent { offset: pointer.offset, len: pointer.len },
+            access,
+            &mut bytes,
+        )?;
+        Ok(bytes)
+    }
+
+    /// Whether so little of a file is in use that the rest should move out.
+    pub fn is_sparse(&self, id: FileId) -> bool {
+        self.0.get(&id).is_some_and(|(file, used_bytes)| *used_bytes <= file.size / 2)
+    }
+}
+
+/// The value file of a table that is being built.
+#[derive(Debug, Default)]
+pub(super) struct ValueWriter(Option<FrameWriter>);
+
+impl ValueWriter {
+    pub fn add(&mut self, store: &Arc<Store>, value: &[u8]) -> Result<Pointer> {
+        let writer = match &mut self.0 {
+            Some(writer) => writer,
+            none => none.insert(FrameWriter::create(store, FileKind::Values)?),
+        };
+        let Extent { offset, len } = writer.add(value, store.config.compression)?;
+        Ok(Pointer { file: writer.id().0, offset, len })
+    }
+
+    pub fn finish(self) -> Result<Option<Arc<StoredFile>>> {
+        self.0.map(|writer| writer.finish(&[]).map(Arc::new)).transpose()
+    }
+}

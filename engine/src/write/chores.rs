@@ -1,0 +1,118 @@
+//! The leader's rare requests: creating and dropping keyspaces, and committing an ingest.
+
+use std::ops::Bound::Unbounded;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use tokio::sync::oneshot;
+
+use super::Leader;
+use crate::encoding::batch::{Action, Op};
+use crate::encoding::codec::put_varint;
+use crate::encoding::entry::SeqNo;
+use crate::encoding::key::{KeyspaceId, Span};
+use crate::error::{Error, Result};
+use crate::levels::Change;
+use crate::memtable::Memtable;
+use crate::shared::catalog::{NEXT_ID_KEY, Space, name_key};
+use crate::shared::context::Cause;
+use crate::shared::request::{Batch, Chore, Reply, Write};
+use crate::table::Built;
+
+/// Passes on an error that ends the engine.
+fn answer<T>(reply: Reply<T>, result: Result<T>) -> Result<()> {
+    match result {
+        Err(error) if error.is_fatal() => Err(error),
+        result => {
+            let _ = reply.send(result);
+            Ok(())
+        }
+    }
+}
+
+impl Leader {
+    pub(super) async fn do_chore(&mut self, chore: Chore) -> Result<()> {
+        match chore {
+            Chore::Resume(reply) => answer(reply, self.resume().await),
+            Chore::CreateKeyspace(name, reply) => answer(reply, self.create_keyspace(name).await),
+            Chore::DropKeyspace(name, reply) => answer(reply, self.drop_keyspace(&name).await),
+            Chore::Ingest(built, space, reply) => answer(reply, self.ingest(built, &space).await),
+        }
+    }
+
+    async fn write_own(&mut self, ops: [(KeyspaceId, Action<'_>); 2]) -> Result<()> {
+        let (mut batch, (reply, answer)) = (Batch::default(), oneshot::channel());
+        ops.into_iter()
+            .for_each(|(keyspace, action)| batch.push(Op { keyspace: Some(keyspace), action }));
+        self.accept(Write {
+            batch,
+            reads: None,
+            durability: self.context.config().durability,
+            spins: false,
+            reply,
+        });
+        self.group.has_sleeper = true;
+        self.commit_group().await?;
+        answer.await.expect("a group is answered").map(drop)
+    }
+
+    async fn create_keyspace(&mut self, name: String) -> Result<Arc<Space>> {
+        if let Some(space) = self.context.catalog.find(&name) {
+            return Ok(space);
+        }
+        let id = self.context.catalog.next_id.fetch_add(1, SeqCst);
+        let (key, mut own, mut next) = (name_key(&name), Vec::new(), Vec::new());
+        put_varint(&mut own, id);
+        put_varint(&mut next, id + 1);
+        let put = |key, value| (KeyspaceId::CATALOG, Action::Put { key, value, ttl_millis: None });
+        self.write_own([put(&key, &own), put(NEXT_ID_KEY, &next)]).await?;
+        let space = Space::new(KeyspaceId(id), &name, &self.context.lifecycle);
+        self.context.catalog.spaces.lock().insert(name, Arc::clone(&space));
+        Ok(space)
+    }
+
+    async fn drop_keyspace(&mut self, name: &str) -> Result<bool> {
+        let Some(space) = self.context.catalog.find(name) else { return Ok(false) };
+        let key = name_key(name);
+        space.drop_at(Some(self.journal.lock().last_seq.plus(1)));
+        let ops = [
+            (KeyspaceId::CATALOG, Action::Delete { key: &key }),
+            (space.id, Action::DeleteRange((Unbounded, Unbounded))),
+        ];
+        self.write_own(ops).await.inspect_err(|_| space.drop_at(None))?;
+        self.context.catalog.spaces.lock().remove(name);
+        self.context.watchers.end(&space.dropped(), |feed| feed.keyspace == space.id);
+        Ok(true)
+    }
+
+    /// The tables go on top of level 0, so the memtables must be empty first.
+    async fn ingest(&mut self, built: Vec<Built>, space: &Space) -> Result<SeqNo> {
+        let context = Arc::clone(&self.context);
+        context.lifecycle.check_writable()?;
+        space.check(&context)?;
+        context.absorb(self.flush_memtables(&context.lifecycle.abort).await)?;
+        context.lifecycle.check_writable()?;
+
+        let before = self.journal.lock().last_seq;
+        let seq = before.plus(1);
+        let renumber = |built: Built| Built { table: built.table.renumbered(before), ..built };
+        let change = Change::adding(0, built.into_iter().map(renumber).collect());
+        let hull =
+            Span::hull(change.added.iter().map(|(_, table)| table.span()), &context.config().order);
+        let active = Memtable::new(seq, context.config(), &context.chunks);
+        let committed = context.commit(change, Cause::Ingest { active: Arc::clone(&active) }).await;
+        self.journal.lock().last_seq = seq;
+        if let Err(error) = committed {
+            // The manifest may or may not count this number, so the log cannot go on from either.
+            self.log_is_broken = true;
+            context.absorb(Err(error.clone()))?;
+            return Err(error.into_unknown_outcome());
+        }
+        self.journal.lock().start_memtable(active);
+        context.note_flushed(seq);
+        context.watchers.end(&Error::Lagged, |feed| {
+            hull.as_ref().is_some_and(|hull| feed.overlaps(hull, &context.config().order))
+        });
+        Ok(seq)
+    }
+}

@@ -1,0 +1,75 @@
+//! The writes that are committed together.
+
+use crate::encoding::entry::SeqNo;
+use crate::error::{Error, Result};
+use crate::options::Durability;
+use crate::shared::Shared;
+use crate::shared::queue::Load;
+use crate::shared::request::{Reply, Write};
+
+#[derive(Debug, Default)]
+pub(super) struct Group {
+    /// Each with the number of operations up to and including its own.
+    replies: Vec<(Reply<SeqNo>, usize)>,
+    /// Answered with the group, so that a transaction which runs again sees what it lost to.
+    refusals: Vec<(Reply<SeqNo>, Error)>,
+    load: Load,
+    pub operations: usize,
+    pub bytes: usize,
+    pub durability: Option<Durability>,
+    pub expires: bool,
+    pub merges: bool,
+    /// Whether any writer sleeps instead of spinning.
+    pub has_sleeper: bool,
+}
+
+impl Group {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.load.writes() == 0
+    }
+
+    /// Notes the room that a write has taken in the queue.
+    #[inline]
+    pub fn count(&mut self, write: &Write) {
+        self.load = self.load.with_write(write.batch.operations.len());
+        self.has_sleeper |= !write.spins;
+    }
+
+    /// Returns the operations.
+    #[inline]
+    pub fn accept(&mut self, write: Write) -> Vec<u8> {
+        self.operations += write.batch.count;
+        self.bytes += write.batch.operations.len();
+        self.durability = self.durability.max(Some(write.durability));
+        self.expires |= write.batch.expires;
+        self.merges |= write.batch.merges;
+        self.replies.push((write.reply, self.operations));
+        write.batch.operations
+    }
+
+    pub fn refuse(&mut self, write: Write, error: Error) {
+        self.refusals.push((write.reply, error));
+    }
+
+    /// `last_seq` is the last sequence number before the group.
+    #[inline]
+    pub fn answer(&mut self, result: &Result<()>, last_seq: SeqNo, shared: &Shared) {
+        if result.is_ok() {
+            shared.store.counters.user_bytes_written.add(self.bytes as u64);
+        }
+        shared.queue.0.release(self.load);
+        // A writer may have gone; its write stands.
+        for (reply, operations) in self.replies.drain(..) {
+            let _ = reply.send(result.clone().map(|()| last_seq.plus(operations as u64)));
+        }
+        for (reply, error) in self.refusals.drain(..) {
+            let _ = reply.send(Err(error));
+        }
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        *self = Self { replies: std::mem::take(&mut self.replies), ..Self::default() };
+    }
+}

@@ -1,0 +1,100 @@
+//! Writes a sorted stream straight into tables.
+//!
+//! Pairs are gathered in memory, and each table is written by one job. So the caller's future never
+//! holds an open file, and can be dropped or left unpolled at any point.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+
+use ebbdb_io::Work;
+use futures_core::Stream;
+
+use super::ask;
+use crate::encoding::batch::{Action, Op};
+use crate::encoding::codec::replace;
+use crate::encoding::entry::{Content, SeqNo, Time};
+use crate::encoding::key::{KeyspaceId, with_key};
+use crate::encoding::range_deletes::RangeDeletes;
+use crate::error::{Error, Result};
+use crate::shared::Shared;
+use crate::shared::catalog::Space;
+use crate::shared::request::Chore;
+use crate::store::Store;
+use crate::table::{Built, Prospects, TableBuilder, ValueFiles};
+
+const CHUNK_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=16 << 20;
+
+pub(crate) async fn ingest<K: AsRef<[u8]>, V: AsRef<[u8]>, E: From<Error>>(
+    shared: &Shared,
+    space: &Arc<Space>,
+    pairs: impl Stream<Item = Result<(K, V), E>>,
+) -> Result<SeqNo, E> {
+    shared.lifecycle.check_writable()?;
+    space.check(shared)?;
+    let chunk_bytes =
+        (shared.config().write_buffer_bytes / 4).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
+    let (mut pairs, mut chunk, mut built) = (pin!(pairs), Vec::new(), Vec::new());
+    let (mut previous, mut count) = (Vec::new(), 0u64);
+    loop {
+        {
+            let Some(pair) = poll_fn(|cx| pairs.as_mut().poll_next(cx)).await else { break };
+            let (key, value) = pair?;
+            let op = Op {
+                keyspace: None,
+                action: Action::Put { key: key.as_ref(), value: value.as_ref(), ttl_millis: None },
+            };
+            op.checked_size()?;
+            count += 1;
+            with_key(space.id, key.as_ref(), |key| {
+                if shared.config().order.compare(&previous, key).is_ge() {
+                    return Err(Error::invalid(format!(
+                        "ingest needs strictly ascending keys, but pair {count} is not after the one before it"
+                    )));
+                }
+                replace(&mut previous, key);
+                Ok(())
+            })?;
+            op.encode(&mut chunk);
+        }
+        if chunk.len() >= chunk_bytes {
+            built.push(build(shared, space.id, std::mem::take(&mut chunk)).await?);
+        } else if count % 16 == 0 {
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+    if !chunk.is_empty() {
+        built.push(build(shared, space.id, chunk).await?);
+    }
+    if built.is_empty() {
+        return Ok(shared.visible());
+    }
+    // Writes wait while the leader flushes what is left, so leave it little.
+    shared.flush().await?;
+    Ok(ask(shared, |reply| Chore::Ingest(built, Arc::clone(space), reply)).await?)
+}
+
+async fn build(shared: &Shared, keyspace: KeyspaceId, chunk: Vec<u8>) -> Result<Built> {
+    let store = Arc::clone(&shared.store);
+    shared.run_for_caller(Work::Ingest, move || write_table(&store, keyspace, &chunk)).await
+}
+
+fn write_table(store: &Arc<Store>, keyspace: KeyspaceId, chunk: &[u8]) -> Result<Built> {
+    let mut builder = TableBuilder::create(store)?;
+    for op in Op::all(chunk) {
+        if let Action::Put { key, value, .. } = op.action {
+            with_key(keyspace, key, |key| {
+                builder.add(
+                    key,
+                    SeqNo::FIRST,
+                    Content::Value { bytes: value, deadline: Time::NEVER },
+                )
+            })?;
+        }
+    }
+    builder.finish(
+        RangeDeletes::new(store.config.order.clone()),
+        Prospects::default(),
+        &ValueFiles::default(),
+    )
+}
