@@ -1,12 +1,18 @@
 //! Runs steps against a database, and keeps account of what it has been promised.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use ebbdb::{Db, Durability, Result, SimFs};
-use ebbdb_tests::Sim;
+use ebbdb::{Append, Clock, Db, Durability, Error, Options, Result, SimFs};
+use ebbdb_tests::{KIB, Sim};
+use futures_util::stream;
 
-use crate::state::{Change, State, batch};
-use crate::workload::{Step, options};
+use crate::case::seed;
+use crate::state::{BESIDE, BRIEF, Change, JOBS, State, TTL, batch};
+use crate::workload::Step;
+
+pub const CHECKPOINT: &str = "/copy";
 
 /// How a database came to its end, which decides what it must have kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,43 +21,62 @@ pub enum Ending {
     PowerLoss,
 }
 
+#[derive(Clone)]
+struct ManualClock(Arc<AtomicU64>);
+
+impl Clock for ManualClock {
+    fn unix_millis(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[derive(Clone)]
 pub struct Client {
     pub fs: SimFs,
     pub db: Option<Db>,
+    clock: ManualClock,
     /// The state at first, and after each acknowledged write.
     pub states: Vec<State>,
     /// The state after a write whose outcome is unknown.
     pub in_doubt: Option<State>,
-    /// Keys that others write, and that `Step::Read` passes over.
-    pub ignored_prefix: Option<&'static str>,
     /// The last of `states` that must survive a crash.
     appended: usize,
     /// The last of `states` that must survive a power loss.
     synced: usize,
+    /// What a checkpoint that was asked for must hold, and whether it must exist.
+    checkpoint: Option<(State, bool)>,
 }
 
 impl Client {
-    pub fn new(fs: SimFs) -> Self {
-        Self::holding(fs, State::default())
-    }
-
-    /// A client of a closed database.
-    pub fn holding(fs: SimFs, state: State) -> Self {
+    pub fn new() -> Self {
         Self {
-            fs,
+            fs: SimFs::new(seed()),
             db: None,
-            states: vec![state],
+            clock: ManualClock(Arc::new(AtomicU64::new(1_000))),
+            states: vec![State::default()],
             in_doubt: None,
-            ignored_prefix: None,
             appended: 0,
             synced: 0,
+            checkpoint: None,
         }
     }
 
     /// The same account, of a copy of the disk.
     pub fn fork(&self, seed: u64) -> Self {
-        let (states, in_doubt) = (self.states.clone(), self.in_doubt.clone());
-        Self { fs: self.fs.fork(seed), db: None, states, in_doubt, ..*self }
+        let clock = ManualClock(Arc::new(AtomicU64::new(self.clock.unix_millis())));
+        Self { fs: self.fs.fork(seed), db: None, clock, ..self.clone() }
+    }
+
+    pub fn options(&self) -> Options {
+        Options::default()
+            .file_system(self.fs.clone())
+            .clock(self.clock.clone())
+            .merge_operator(Append)
+            .write_buffer_size(2 * KIB)
+            .table_size(KIB)
+            .block_size(256)
+            .large_value_size(140)
+            .level0_compaction_trigger(2)
     }
 
     pub fn db(&self) -> &Db {
@@ -62,35 +87,76 @@ impl Client {
         self.states.last().unwrap()
     }
 
+    /// From now on the database must hold exactly `state`, however it ends.
+    pub fn expect(&mut self, state: State) {
+        (self.states, self.in_doubt, self.appended, self.synced) = (vec![state], None, 0, 0);
+    }
+
     /// Stops at the first error.
     pub async fn run(&mut self, steps: &[Step]) -> Result<()> {
         for step in steps {
-            self.step(step).await?;
+            // Every acknowledged write is now this durable.
+            let (durability, last) = (self.step(step).await?, self.states.len() - 1);
+            if durability != Durability::Buffered {
+                self.appended = last;
+            }
+            if durability == Durability::Sync {
+                self.synced = last;
+            }
         }
         Ok(())
     }
 
-    async fn step(&mut self, step: &Step) -> Result<()> {
-        let durability = match step {
-            Step::Open => {
-                self.db = Some(Db::open_with(Sim::PATH, options(&self.fs)).await?);
-                Durability::Sync
-            }
+    async fn step(&mut self, step: &Step) -> Result<Durability> {
+        use Durability::{Buffered, Process, Sync};
+        match step {
+            Step::Open => self.db = Some(Db::open_with(Sim::PATH, self.options()).await?),
             Step::Write(changes, durability) => {
-                let written = self.db().write_with(batch(changes), *durability).await;
-                self.note(changes, written.map(drop))?;
-                *durability
+                let batch = batch(self.db(), changes).await?;
+                self.note(changes, self.db().write_with(batch, *durability).await)?;
+                return Ok(*durability);
             }
-            Step::Sync => self.db().sync().await.map(|()| Durability::Sync)?,
-            Step::Flush => self.db().flush().await.map(|()| Durability::Sync)?,
-            Step::Compact => self.db().compact_range(..).await.map(|()| Durability::Sync)?,
+            Step::Swap(key, value) => {
+                let old = self.state().0.get(key).map(|old| &old[..]);
+                let swapped = self.db().compare_and_swap(key, old, Some(value)).await;
+                assert!(self.note(&[Change::Put(key.clone(), value.clone())], swapped)?);
+                return Ok(Process);
+            }
+            Step::CreateJobs => {
+                self.note(&[Change::create_jobs()], self.db().keyspace(JOBS).await)?;
+                return Ok(Process);
+            }
+            Step::DropJobs => {
+                self.note(&[Change::drop_jobs()], self.db().drop_keyspace(JOBS).await)?;
+                return Ok(Process);
+            }
+            Step::Ingest(pairs) => {
+                let puts = pairs.iter().cloned().map(|(key, value)| Change::Put(key, value));
+                let ingested = self.db().ingest(stream::iter(pairs.iter().cloned().map(Ok))).await;
+                self.note(&Vec::from_iter(puts), ingested)?;
+            }
+            Step::Expire => {
+                self.clock.0.fetch_add(TTL.as_millis() as u64, Relaxed);
+                self.states.iter_mut().for_each(|state| *state = state.without(BRIEF));
+                self.checkpoint.iter_mut().for_each(|(state, _)| *state = state.without(BRIEF));
+                return Ok(Buffered);
+            }
+            Step::Sync => self.db().sync().await?,
+            Step::Flush => self.db().flush().await?,
+            Step::Compact => self.db().compact_range(..).await?,
+            Step::Checkpoint => {
+                let made = self.db().checkpoint(CHECKPOINT).await;
+                self.checkpoint = Some((self.state().clone(), made.is_ok()));
+                made?;
+            }
             Step::Read => {
-                let mut found = State::read(self.db()).await?;
-                if let Some(prefix) = self.ignored_prefix {
-                    found.0.retain(|key, _| !key.starts_with(prefix.as_bytes()));
-                }
-                assert_eq!(found, *self.state());
-                return Ok(());
+                assert_eq!(State::read(self.db()).await?.without(BESIDE), *self.state());
+                return Ok(Buffered);
+            }
+            Step::ReadOnly => {
+                let found = self.read_only(Sim::PATH).await?;
+                assert!(self.states[self.appended..].contains(&found), "{found:?}");
+                return Ok(Buffered);
             }
             Step::Close | Step::CloseAtOnce => {
                 let db = self.db.take().unwrap();
@@ -99,58 +165,59 @@ impl Client {
                     _ => db.close_within(Duration::ZERO).await,
                 };
                 assert_eq!(self.fs.open_files(), 0, "files are open after {closed:?}");
-                closed.map(|()| Durability::Sync)?
+                closed?;
             }
             Step::Kill => {
                 self.fs.crash();
                 self.abandon().await;
-                return Ok(());
+                return Ok(Buffered);
             }
-        };
-        self.promise(durability);
-        Ok(())
+        }
+        Ok(Sync)
     }
 
-    fn note(&mut self, changes: &[Change], result: Result<()>) -> Result<()> {
+    fn note<T>(&mut self, changes: &[Change], result: Result<T>) -> Result<T> {
         let after = self.state().after(changes);
         match &result {
-            Ok(()) => self.states.push(after),
+            Ok(_) => self.states.push(after),
             Err(error) if error.outcome_unknown() => self.in_doubt = Some(after),
             Err(_) => {}
         }
         result
     }
 
-    /// Notes that every acknowledged write is now this durable.
-    pub fn promise(&mut self, durability: Durability) {
-        let last = self.states.len() - 1;
-        if durability != Durability::Buffered {
-            self.appended = last;
-        }
-        if durability == Durability::Sync {
-            self.synced = last;
-        }
+    pub async fn read_only(&self, path: &str) -> Result<State> {
+        let db = Db::open_with(path, self.options().read_only(true)).await?;
+        let found = State::read(&db).await;
+        db.close().await.and(found)
     }
 
     /// Drops the handle, and waits for the engine to end.
-    pub async fn abandon(&mut self) {
+    async fn abandon(&mut self) {
         if let Some(closed) = self.db.take().map(|db| db.closed()) {
             closed.await;
         }
     }
 
     /// Opens the database, and checks that it holds a prefix of the writes, with all that were
-    /// promised to survive such an ending.
+    /// promised to survive such an ending, and that the checkpoint is whole or absent.
     pub async fn recover(&mut self, ending: Ending) {
         self.abandon().await;
-        let db = Db::open_with(Sim::PATH, options(&self.fs)).await.unwrap();
-        let found = State::read(&db).await.unwrap();
+        self.db = Some(Db::open_with(Sim::PATH, self.options()).await.unwrap());
+        let found = State::read(self.db()).await.unwrap();
         self.states.extend(self.in_doubt.take());
         let position = self.states.iter().rposition(|state| *state == found);
         let position = position.unwrap_or_else(|| panic!("no prefix of the writes: {found:?}"));
         let promised = if ending == Ending::Crash { self.appended } else { self.synced };
         assert!(position >= promised, "{position} writes are left of {promised} after {ending:?}");
-        *self = Self { db: Some(db), ..Self::holding(self.fs.clone(), found) };
+        self.expect(found);
+
+        if let Some((state, must_exist)) = self.checkpoint.take() {
+            match self.read_only(CHECKPOINT).await {
+                Err(Error::NotFound { .. }) if !must_exist => {}
+                found => assert_eq!(found.unwrap().without(BESIDE), state, "the checkpoint"),
+            }
+        }
     }
 
     /// Checks that the open database takes a write, and keeps it and all before it.

@@ -3,14 +3,14 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use ebbdb::{Bytes, Db, Error, Result, SimFs};
+use ebbdb::{Bytes, Db, Error, Result};
 use ebbdb_tests::{assert_fails, task_count, value, with_deadline};
 use futures_util::future::join_all;
 use tokio::task::yield_now;
 
-use crate::case::{case, seed};
+use crate::case::case;
 use crate::client::{Client, Ending};
-use crate::state::{Change, State};
+use crate::state::{BESIDE, Change};
 use crate::workload::{Step, first_life};
 
 fn assert_ok_or_closed(result: Result<()>) {
@@ -21,7 +21,7 @@ fn assert_ok_or_closed(result: Result<()>) {
 async fn write_beside(db: &Db, writer: usize) -> Vec<Change> {
     let mut acknowledged = Vec::new();
     for i in 0..4 {
-        let (key, value) = (format!("beside-{writer}-{i}"), Bytes::from(value(i, 40)));
+        let (key, value) = (format!("{BESIDE}{writer}-{i}"), Bytes::from(value(i, 40)));
         let result = db.put(&key, &value).await;
         acknowledged.extend(result.is_ok().then(|| Change::Put(key.into(), value)));
         assert_ok_or_closed(result);
@@ -31,12 +31,13 @@ async fn write_beside(db: &Db, writer: usize) -> Vec<Change> {
 
 /// Returns whether the workload had ended before the close.
 async fn close_at(step: usize, grace: Option<Duration>) -> bool {
-    let mut client = Client::new(SimFs::new(seed()));
+    let mut client = Client::new();
     client.run(&[Step::Open]).await.unwrap();
     let (db, fs, ended) = (client.db().clone(), client.fs.clone(), Cell::new(false));
-    let (snapshot, mut scan) = (db.snapshot(), db.iter());
+    let (snapshot, mut scan, transaction) = (db.snapshot(), db.iter(), db.transaction());
+    transaction.put("late", "never").await.unwrap();
+    let mut watch = db.watch(BESIDE);
 
-    client.ignored_prefix = Some("beside-");
     let workload = async {
         assert_ok_or_closed(client.run(first_life()).await);
         ended.set(true);
@@ -59,14 +60,19 @@ async fn close_at(step: usize, grace: Option<Duration>) -> bool {
     assert_fails!(snapshot.get("count").await, Error::Closed);
     assert_fails!(scan.try_next().await, Error::Closed);
     assert_fails!(db.put("late", "never").await, Error::Closed);
-    drop((snapshot, scan));
+    assert_fails!(transaction.commit().await, Error::Closed);
+    for _ in beside.concat() {
+        watch.try_next().await.unwrap();
+    }
+    assert_fails!(watch.try_next().await, Error::Closed);
+    drop((snapshot, scan, watch));
     ebbdb_tests::until_quiet().await;
     assert_eq!((fs.operations(), task_count()), (operations, 0), "work went on after the close");
 
     // Exactly the acknowledged writes, and they are durable.
     fs.power_loss();
-    let expected: State = client.state().after(&beside.concat());
-    Client::holding(fs, expected).recover(Ending::PowerLoss).await;
+    client.expect(client.state().after(&beside.concat()));
+    client.recover(Ending::PowerLoss).await;
     was_over
 }
 

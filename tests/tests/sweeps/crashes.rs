@@ -1,6 +1,6 @@
 //! A crash, and a power loss, before each file operation.
 
-use ebbdb::{Fault, SimFs};
+use ebbdb::Fault;
 use ebbdb_tests::with_deadline;
 
 use crate::case::{case, seed};
@@ -12,7 +12,7 @@ fn a_crash_or_power_loss_at_each_file_operation_keeps_what_was_promised() {
     with_deadline(|| {
         for (nth, operation) in (1..).zip(trace()) {
             case(&format!("crash at operation {nth}, {operation:?}"), async {
-                let mut client = Client::new(SimFs::new(seed()));
+                let mut client = Client::new();
                 client.fs.inject(Fault::crash().nth(nth));
                 for step in WORKLOAD.chunks(1) {
                     let result = client.run(step).await;

@@ -1,18 +1,18 @@
 //! A bit flipped in each byte of each file, and each file cut to each length or deleted.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ebbdb::{Db, Durability, Error, Result, SimFs};
+use ebbdb::{Db, Durability, Error, Result};
 use ebbdb_tests::{LOG, MANIFEST, Sim, has_extension, with_deadline};
 
 use crate::case::{case, seed};
 use crate::client::Client;
 use crate::state::State;
-use crate::workload::{Step, Writes, first_life, options};
+use crate::workload::{Step, Writes, first_life};
 
 /// The disk of a database that has ended with writes in its log.
 struct Remains {
-    disk: SimFs,
+    client: Client,
     /// The states after the last flush, and after each later write.
     states: Vec<State>,
     crashed: bool,
@@ -28,7 +28,7 @@ enum Damage {
 impl Remains {
     fn after(ending: Step) -> Self {
         case("the fixture", async {
-            let (mut client, mut writes) = (Client::new(SimFs::new(seed())), Writes::new(1));
+            let (mut client, mut writes) = (Client::new(), Writes::new(1));
             client.run(&[&[Step::Open], first_life(), &[Step::Flush]].concat()).await.unwrap();
             let flushed = client.states.len() - 1;
             for _ in 0..3 {
@@ -37,15 +37,21 @@ impl Remains {
             ebbdb_tests::until_quiet().await;
             let crashed = matches!(ending, Step::Kill);
             client.run(&[ending]).await.unwrap();
-            Self { disk: client.fs, states: client.states.split_off(flushed), crashed }
+            let states = client.states[flushed..].to_vec();
+            client.expect(State::default());
+            Self { client, states, crashed }
         })
+    }
+
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.client.fs.files().into_iter().filter(|path| path.starts_with(Sim::PATH))
     }
 
     /// Runs `damages` of each file, given its length without the zeros of preallocation.
     fn sweep(&self, chosen: fn(&Path) -> bool, damages: fn(u64) -> Vec<Damage>) {
         let (mut cases, mut reported) = (0, 0);
-        for path in self.disk.files().into_iter().filter(|path| chosen(path)) {
-            let bytes = self.disk.read(&path).unwrap();
+        for path in self.files().filter(|path| chosen(path)) {
+            let bytes = self.client.fs.read(&path).unwrap();
             let len = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
             for damage in damages(len as u64) {
                 let name = format!("{damage:?} in {} of {len} bytes", path.display());
@@ -59,14 +65,15 @@ impl Remains {
 
     /// Returns whether the damage was reported as an error.
     async fn suffer(&self, path: &Path, damage: Damage) -> bool {
-        let fs = self.disk.fork(seed());
+        let client = self.client.fork(seed());
+        let fs = &client.fs;
         match damage {
             Damage::Flip(offset) => fs.flip_bit(path, offset, ((offset + seed()) % 8) as u8),
             Damage::Cut(len) => fs.truncate(path, len),
             Damage::Delete => fs.remove(path),
         }
         .unwrap();
-        let opened = Db::open_with(Sim::PATH, options(&fs)).await;
+        let opened = Db::open_with(Sim::PATH, client.options()).await;
         let was_refused = opened.is_err();
         match read_all(opened).await {
             Ok((found, dropped_bytes)) => {
@@ -87,18 +94,14 @@ impl Remains {
                 // A crashed manifest that loses its end shows by the files that it then names.
                 assert!(file == path || self.crashed && path.ends_with(MANIFEST), "{file:?}");
                 if was_refused {
-                    self.assert_unharmed(&fs, path);
+                    // The refusal must have harmed nothing for whoever restores the file.
+                    fs.write(path, self.client.fs.read(path).unwrap()).unwrap();
+                    let opened = Db::open_with(Sim::PATH, client.options()).await;
+                    assert_eq!(Some(&read_all(opened).await.unwrap().0), self.states.last());
                 }
                 true
             }
             Err(error) => panic!("{error:?}"),
-        }
-    }
-
-    /// A refused open must leave everything for whoever restores the damaged file.
-    fn assert_unharmed(&self, fs: &SimFs, damaged: &Path) {
-        for path in self.disk.files().into_iter().filter(|path| path != damaged) {
-            assert!(fs.read(&path).ok() == self.disk.read(&path).ok(), "{path:?} has changed");
         }
     }
 }

@@ -4,35 +4,38 @@ use std::io::ErrorKind;
 use std::task::Poll;
 use std::time::Duration;
 
-use ebbdb::{Bytes, Db, Durability, Error, Fault, FileOp, Result, SimFs};
-use ebbdb_tests::{Sim, assert_fails, drop_after, entry_of, poll_once, with_deadline};
+use ebbdb::{Bytes, Db, Durability, Error, Fault, FileOp, Result};
+use ebbdb_tests::{Sim, assert_fails, drop_after, poll_once, with_deadline};
 use futures_util::future::LocalBoxFuture;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, stream};
 use tokio::task::yield_now;
 
 use crate::case::{case, seed};
-use crate::client::{Client, Ending};
-use crate::state::{Change, State, batch};
-use crate::workload::{Step, WORKLOAD, Writes, first_life, key, options};
+use crate::client::{CHECKPOINT, Client, Ending};
+use crate::state::{BRIEF, Change, JOBS, State, TTL, batch};
+use crate::workload::{KEYS, Step, WORKLOAD, Writes, first_life, ingested, key};
 
-/// A disk that the workload has left by a crash, and what it holds.
-fn crashed_disk() -> (SimFs, State) {
+/// The workload up to its crash, without its checkpoint.
+pub fn crashed_disk() -> Client {
     case("the fixture", async {
-        let mut client = Client::new(SimFs::new(seed()));
-        client.run(&WORKLOAD[..first_life().len() + 2]).await.unwrap();
-        (client.fs.clone(), client.state().clone())
+        let mut client = Client::new();
+        let mut steps = WORKLOAD[..first_life().len() + 2].to_vec();
+        steps.retain(|step| !matches!(step, Step::Checkpoint));
+        client.run(&steps).await.unwrap();
+        client.expect(client.state().clone());
+        client
     })
 }
 
 /// An open database with tables, a memtable and a cold cache.
-async fn open((disk, state): &(SimFs, State)) -> Client {
-    let mut client = Client::holding(disk.fork(seed()), state.clone());
+pub async fn open(disk: &Client) -> Client {
+    let mut client = disk.fork(seed());
     client.run(&[Step::Open, Writes::new(1).one(Durability::Process)]).await.unwrap();
     client
 }
 
 /// Runs `attempt` with 0, 1, 2... polls, until it says that its future has finished.
-fn sweep(name: &str, attempt: impl AsyncFn(usize) -> bool) {
+pub fn sweep(name: &str, attempt: impl AsyncFn(usize) -> bool) {
     let finishes = |&polls: &usize| case(&format!("{name}, after {polls} polls"), attempt(polls));
     println!("{name}: {} polls", (0..).find(finishes).unwrap());
 }
@@ -63,6 +66,9 @@ fn calls() -> Vec<(&'static str, Call, Vec<Change>)> {
     fn put(value: &'static str) -> Change {
         Change::Put(key(5), value.into())
     }
+    fn pairs() -> impl Iterator<Item = (Bytes, Bytes)> {
+        [(key(5), "dropped".into())].into_iter().chain(ingested())
+    }
     fn several() -> Vec<Change> {
         let large = Change::Put(key(6), Bytes::from(vec![6; 5000]));
         vec![Change::DeleteRange(key(2), key(9)), put("dropped"), large]
@@ -75,12 +81,35 @@ fn calls() -> Vec<(&'static str, Call, Vec<Change>)> {
             |db| db.delete_range(key(0)..key(20)).await,
             [Change::DeleteRange(key(0), key(20))]
         ),
-        call!("write", |db| db.write(batch(&several())).await, several()),
+        call!("write", |db| db.write(batch(db, &several()).await?).await, several()),
         call!(
             "write_with",
-            |db| db.write_with(batch(&several()), Durability::Sync).await,
+            |db| db.write_with(batch(db, &several()).await?, Durability::Sync).await,
             several()
         ),
+        call!("merge", |db| db.merge(key(6), "+").await, [Change::Append(key(6), "+".into())]),
+        call!(
+            "put_with_ttl",
+            |db| db.put_with_ttl(BRIEF, "v", TTL).await,
+            [Change::Put(BRIEF.into(), "v".into())]
+        ),
+        call!("compare_and_swap", |db| swap(db).await, [put("dropped")]),
+        call!(
+            "transact",
+            |db| transact(db).await,
+            [put("dropped"), Change::Delete("count".into())]
+        ),
+        call!(
+            "ingest",
+            |db| db.ingest(stream::iter(pairs().map(Ok))).await,
+            Vec::from_iter(pairs().map(|(key, value)| Change::Put(key, value)))
+        ),
+        call!("keyspace", |db| db.keyspace("new").await, [Change::Put("new".into(), Bytes::new())]),
+        call!("drop_keyspace", |db| db.drop_keyspace(JOBS).await, [Change::drop_jobs()]),
+        call!("checkpoint", |db| db.checkpoint(CHECKPOINT).await, []),
+        call!("get_many", |db| db.get_many((0..KEYS).map(key)).await, []),
+        call!("first", |db| db.first().await, []),
+        call!("last", |db| db.last().await, []),
         call!("sync", |db| db.sync().await, []),
         call!("flush", |db| db.flush().await, []),
         call!("compact_range", |db| db.compact_range(..).await, []),
@@ -90,9 +119,24 @@ fn calls() -> Vec<(&'static str, Call, Vec<Change>)> {
     ]
 }
 
+async fn swap(db: &Db) -> Result<bool> {
+    let old = db.get(key(5)).await?;
+    db.compare_and_swap(key(5), old.as_deref(), Some(b"dropped")).await
+}
+
+async fn transact(db: &Db) -> Result<()> {
+    db.transact(|transaction| async move {
+        transaction.get(key(12)).await?;
+        transaction.last().await?;
+        transaction.put(key(5), "dropped").await?;
+        transaction.delete("count").await
+    })
+    .await
+}
+
 async fn get_each(db: &Db) -> Result<()> {
     let snapshot = db.snapshot();
-    for number in 0..crate::workload::KEYS {
+    for number in 0..KEYS {
         snapshot.get(key(number)).await?;
     }
     Ok(())
@@ -114,12 +158,19 @@ async fn interrupt(
     let later = [Change::Put(key(5), "later".into())];
     let (without, with) =
         (client.state().after(&later), client.state().after(changes).after(&later));
-    db.write(batch(&later)).await.unwrap();
+    db.write(batch(&db, &later).await.unwrap()).await.unwrap();
     let found = State::read(&db).await.unwrap();
     assert!(found == with || found == without && !finished, "{found:?}");
     assert_eq!(db.stats().queued_bytes, 0);
     client.run(&[Step::Close]).await.unwrap();
-    Client::holding(client.fs, found).recover(Ending::PowerLoss).await;
+    // If there is a checkpoint, it is from before the later write or after it.
+    match client.read_only(CHECKPOINT).await {
+        Ok(copy) => assert!(copy == *client.state() || copy == found, "{copy:?}"),
+        Err(error) => assert!(matches!(error, Error::NotFound { .. }), "{error:?}"),
+    }
+    client.expect(found);
+    client.fs.power_loss();
+    client.recover(Ending::PowerLoss).await;
     finished
 }
 
@@ -150,11 +201,16 @@ fn each_call_may_be_kept_and_not_polled_again() {
 #[test]
 fn open_may_be_dropped_at_each_poll() {
     with_deadline(|| {
-        let disks = [("create", (SimFs::new(0), State::default())), ("recover", crashed_disk())];
-        for (name, (disk, state)) in disks {
+        let disks = [
+            ("create", Client::new(), false),
+            ("recover", crashed_disk(), false),
+            ("read only", crashed_disk(), true),
+        ];
+        for (name, disk, read_only) in disks {
             sweep(name, async |polls| {
-                let mut client = Client::holding(disk.fork(seed()), state.clone());
-                let opened = drop_after(polls, Db::open_with(Sim::PATH, options(&client.fs))).await;
+                let mut client = disk.fork(seed());
+                let options = client.options().read_only(read_only);
+                let opened = drop_after(polls, Db::open_with(Sim::PATH, options)).await;
                 let finished = opened.map(Result::unwrap).is_some();
                 client.recover(Ending::Crash).await;
                 client.prove_sound().await;
@@ -167,12 +223,14 @@ fn open_may_be_dropped_at_each_poll() {
 #[test]
 fn destroy_may_be_dropped_at_each_poll() {
     with_deadline(|| {
-        let (disk, state) = crashed_disk();
+        let disk = crashed_disk();
         sweep("destroy", async |polls| {
-            let fs = disk.fork(seed());
-            let destroyed = drop_after(polls, Db::destroy_with(Sim::PATH, options(&fs))).await;
-            let left = if polls == 0 { state.clone() } else { State::default() };
-            Client::holding(fs, left).recover(Ending::Crash).await;
+            let mut client = disk.fork(seed());
+            let destroyed = drop_after(polls, Db::destroy_with(Sim::PATH, client.options())).await;
+            if polls > 0 {
+                client.expect(State::default());
+            }
+            client.recover(Ending::Crash).await;
             destroyed.map(Result::unwrap).is_some()
         });
     });
@@ -215,77 +273,6 @@ fn resume_may_be_dropped_at_each_poll() {
             client.in_doubt = None;
             client.prove_sound().await;
             resumed.map(Result::unwrap).is_some()
-        });
-    });
-}
-
-/// Makes the call with a limit on its polls and, if that was too few, again without one.
-macro_rules! retried {
-    ($polls:ident, $finished:ident, $call:expr) => {
-        match drop_after($polls, $call).await {
-            Some(output) => output,
-            None => {
-                $finished = false;
-                $call.await
-            }
-        }
-    };
-}
-
-#[test]
-fn each_step_of_a_scan_may_be_dropped_at_each_poll() {
-    with_deadline(|| {
-        let disk = crashed_disk();
-        for (backwards, as_stream) in [(false, false), (false, true), (true, false), (true, true)] {
-            sweep(
-                &format!("scan, backwards {backwards}, as a stream {as_stream}"),
-                async |polls| {
-                    let client = open(&disk).await;
-                    let mut expected = Vec::from_iter(client.state().0.clone());
-                    let (mut scan, mut finished) = (client.db().iter(), true);
-                    if backwards {
-                        scan = scan.rev();
-                        expected.reverse();
-                    }
-                    for expected in expected.into_iter().map(Some).chain([None]) {
-                        let found = match as_stream {
-                            true => retried!(polls, finished, scan.next()).transpose(),
-                            false => retried!(polls, finished, scan.try_next()),
-                        };
-                        assert_eq!(found.unwrap(), expected);
-                    }
-                    finished
-                },
-            );
-        }
-    });
-}
-
-#[test]
-fn each_move_of_a_cursor_may_be_dropped_at_each_poll() {
-    with_deadline(|| {
-        let disk = crashed_disk();
-        sweep("cursor", async |polls| {
-            let client = open(&disk).await;
-            let pairs = client.state().0.iter().map(|(key, value)| (key.to_vec(), value.to_vec()));
-            let (pairs, mut finished) = (Vec::from_iter(pairs), true);
-            let mut cursor = client.db().cursor().fill_cache(false);
-            macro_rules! arrives {
-                ($call:expr, $at:expr) => {
-                    assert!(retried!(polls, finished, $call).unwrap());
-                    assert_eq!(entry_of(&cursor).as_ref(), Some(&pairs[$at]));
-                };
-            }
-            arrives!(cursor.seek_to_first(), 0);
-            for at in 1..pairs.len() {
-                arrives!(cursor.next(), at);
-            }
-            arrives!(cursor.seek(&pairs[pairs.len() / 2].0), pairs.len() / 2);
-            arrives!(cursor.seek_to_last(), pairs.len() - 1);
-            for at in (0..pairs.len() - 1).rev() {
-                arrives!(cursor.prev(), at);
-            }
-            finished
         });
     });
 }

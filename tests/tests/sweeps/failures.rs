@@ -2,17 +2,17 @@
 
 use std::io::ErrorKind;
 
-use ebbdb::{Durability, Error, Fault, FileOp, SimFs, WriteBatch};
+use ebbdb::{Durability, Error, Fault, FileOp, WriteBatch};
 use ebbdb_tests::{root_cause, with_deadline};
 
-use crate::case::{case, seed};
+use crate::case::case;
 use crate::client::{Client, Ending};
 use crate::state::State;
 use crate::workload::{Step, WORKLOAD, trace};
 
 /// Runs the workload up to its first error, which must be the injected one.
 async fn run_into(fault: Fault) -> Client {
-    let mut client = Client::new(SimFs::new(seed()));
+    let mut client = Client::new();
     client.fs.inject(fault);
     for step in WORKLOAD.chunks(1) {
         if let Err(error) = client.run(step).await {

@@ -9,6 +9,7 @@ mod closing;
 mod crashes;
 mod damage;
 mod dropped_futures;
+mod dropped_steps;
 mod failures;
 mod state;
 mod workload;

@@ -2,18 +2,28 @@
 
 use std::sync::LazyLock;
 
-use ebbdb::{Bytes, Durability, FileOp, Options, SimFs, TraceEntry};
-use ebbdb_tests::{KIB, LOG, TABLE, has_extension, value, with_deadline};
+use ebbdb::{Bytes, Durability, FileOp, TraceEntry};
+use ebbdb_tests::{LOG, Sim, TABLE, has_extension, value, with_deadline};
 use fastrand::Rng;
 
 use crate::case::{case, seed};
 use crate::client::Client;
-use crate::state::Change;
+use crate::state::{BRIEF, Change, JOBS};
 
 #[derive(Clone, Debug)]
 pub enum Step {
     Open,
     Write(Vec<Change>, Durability),
+    /// Sets a key in a transaction that has read it.
+    Swap(Bytes, Bytes),
+    CreateJobs,
+    DropJobs,
+    Ingest(Vec<(Bytes, Bytes)>),
+    /// Moves the clock past every deadline.
+    Expire,
+    Checkpoint,
+    /// Reads everything through a second, read-only handle.
+    ReadOnly,
     Sync,
     Flush,
     Compact,
@@ -26,11 +36,6 @@ pub enum Step {
     Kill,
 }
 
-pub fn options(fs: &SimFs) -> Options {
-    let options = Options::default().file_system(fs.clone());
-    options.write_buffer_size(2 * KIB).table_size(KIB).block_size(256).level0_compaction_trigger(2)
-}
-
 pub fn key(number: usize) -> Bytes {
     format!("k{number:02}").into()
 }
@@ -41,20 +46,26 @@ pub const KEYS: usize = 24;
 pub struct Writes {
     rng: Rng,
     count: usize,
+    has_jobs: bool,
 }
 
 impl Writes {
     pub fn new(seed: u64) -> Self {
-        Self { rng: Rng::with_seed(seed), count: 0 }
+        Self { rng: Rng::with_seed(seed), count: 0, has_jobs: false }
     }
 
     fn change(&mut self) -> Change {
         let (rng, at) = (&mut self.rng.fork(), self.rng.usize(..KEYS));
-        match rng.u8(..12) {
+        let bytes =
+            value(rng.usize(..), if rng.u8(..10) == 0 { 150 } else { rng.usize(..80) }).into();
+        match rng.u8(..16) {
             0 => Change::DeleteRange(key(at), key(at + 2)),
             1 | 2 => Change::Delete(key(at)),
-            3 => Change::Put(key(at), vec![rng.u8(..); 150].into()),
-            _ => Change::Put(key(at), value(rng.usize(..), rng.usize(..120)).into()),
+            3 => Change::Put(key(at), vec![rng.u8(..); 130].into()),
+            4 | 5 => Change::Append(key(at), value(at, 5).into()),
+            6 => Change::Put(format!("{BRIEF}{}", at % 3).into(), bytes),
+            7 | 8 if self.has_jobs => Change::Put(format!("{JOBS}{}", at % 4).into(), bytes),
+            _ => Change::Put(key(at), bytes),
         }
     }
 
@@ -65,6 +76,11 @@ impl Writes {
         Step::Write(changes, durability)
     }
 
+    fn set_jobs(&mut self, has_jobs: bool) -> Step {
+        self.has_jobs = has_jobs;
+        if has_jobs { Step::CreateJobs } else { Step::DropJobs }
+    }
+
     pub fn many(&mut self, count: usize) -> Vec<Step> {
         use Durability::{Buffered, Process, Sync};
         let levels = [Process, Buffered, Process, Sync, Buffered].into_iter().cycle();
@@ -72,22 +88,29 @@ impl Writes {
     }
 }
 
+/// Enough for two tables and their value files.
+pub fn ingested() -> Vec<(Bytes, Bytes)> {
+    (10..18).map(|number| (key(number), vec![number as u8; 100 + 5 * number].into())).collect()
+}
+
 /// Three lives of one database: from its creation to a crash, to a hurried close, and to a close.
 pub static WORKLOAD: LazyLock<Vec<Step>> = LazyLock::new(|| {
-    use Step::{Close, CloseAtOnce, Compact, Flush, Kill, Open, Read, Sync};
+    use Step::*;
     let mut writes = Writes::new(seed());
     [
-        vec![Open],
-        writes.many(28),
-        vec![Flush, Read],
-        writes.many(22),
+        vec![Open, writes.set_jobs(true)],
+        writes.many(18),
+        vec![Flush, Expire, Read, Ingest(ingested()), Swap(key(12), "swapped".into())],
+        writes.many(8),
+        vec![Checkpoint, writes.set_jobs(false), writes.set_jobs(true)],
+        writes.many(12),
         vec![Sync, Compact],
         writes.many(3),
         vec![Kill, Open],
         writes.many(5),
-        vec![CloseAtOnce, Open],
+        vec![ReadOnly, CloseAtOnce, Open],
         writes.many(3),
-        vec![Read, Close],
+        vec![Expire, Read, Close],
     ]
     .concat()
 });
@@ -100,7 +123,7 @@ pub fn first_life() -> &'static [Step] {
 /// The file operations of an undisturbed run. A run with a fault is the same until that fires.
 pub fn trace() -> Vec<TraceEntry> {
     case("the undisturbed run", async {
-        let mut client = Client::new(SimFs::new(seed()));
+        let mut client = Client::new();
         client.fs.start_trace();
         client.run(&WORKLOAD).await.unwrap();
         client.fs.trace()
@@ -111,19 +134,21 @@ pub fn trace() -> Vec<TraceEntry> {
 fn the_workload_flushes_compacts_and_rolls_the_manifest() {
     with_deadline(|| {
         case("the first life", async {
-            let mut client = Client::new(SimFs::new(seed()));
+            let mut client = Client::new();
             client.run(&[Step::Open]).await.unwrap();
             // From here on, only a manifest that has grown too long is replaced.
             client.fs.start_trace();
             client.run(first_life()).await.unwrap();
             let (stats, trace) = (client.db().stats(), client.fs.trace());
             let count = |op, extension| {
-                trace.iter().filter(|at| at.op == op && has_extension(&at.path, extension)).count()
+                let own = trace.iter().filter(|at| at.path.starts_with(Sim::PATH));
+                own.filter(|at| at.op == op && has_extension(&at.path, extension)).count()
             };
             assert!(stats.flushes >= 4 && stats.compactions >= 3, "{stats:?}");
             assert!(stats.compaction_bytes_written > 0, "tables were only moved");
             assert!(count(FileOp::Rename, "ebb-new") >= 1, "the manifest did not roll");
             assert!(count(FileOp::Remove, LOG) >= 4 && count(FileOp::Remove, TABLE) >= 4);
+            assert!(count(FileOp::Remove, "ebv") >= 1, "no value file was reclaimed");
         });
     });
 }
