@@ -25,6 +25,7 @@ const COPY_BYTES: u64 = 1 << 20;
 
 /// Returns the last commit that the copy holds.
 pub(crate) async fn checkpoint(shared: &Shared, path: &Path) -> Result<SeqNo> {
+    shared.lifecycle.check_open()?;
     let volume = Arc::clone(&shared.store.directory.volume);
     let path = volume.absolute(path).during("resolve", path)?;
     let mut partial_name = path

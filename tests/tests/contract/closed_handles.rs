@@ -21,6 +21,7 @@ pub async fn assert_db_is_closed(db: &Db) {
     assert_fails!(db.compact_range(..).await, Error::Closed);
     assert_fails!(db.resume().await, Error::Closed);
     assert_fails!(db.approximate_size(..).await, Error::Closed);
+    assert_fails!(db.checkpoint("").await, Error::Closed);
     for mut scan in [db.iter(), db.iter().rev(), db.range("z".."a"), db.prefix("k")] {
         assert_fails!(scan.try_next().await, Error::Closed);
     }
