@@ -12,7 +12,9 @@ usage: simulate [SEED | FIRST..END] [--seconds N] [--threads N]
   SEED         replay one seed
   FIRST..END   run these seeds, without END
   --seconds N  stop after this long; without seeds, start from a random one
-  --threads N  the default is one for each core";
+  --threads N  the default is one for each core
+
+With EBBDB_HISTORY=1 it prints every call and what it saw.";
 
 fn main() -> ExitCode {
     let Some(campaign) = parse(env::args().skip(1)) else {

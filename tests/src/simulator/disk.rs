@@ -20,6 +20,8 @@ const WORKS: &[Work] = &[
     Work::Manifest,
     Work::Cleanup,
     Work::Close,
+    Work::Checkpoint,
+    Work::Ingest,
 ];
 
 /// Totals that only grow. Two of them tell what happened in between.
@@ -101,7 +103,7 @@ impl Disk {
 
     /// Arms a fault that the process lives through, or leaves the disk little room.
     pub fn arm_failure(&self, rng: &mut Rng) {
-        use FileOp::{Create, Open, Read, Remove, Rename, Sync, SyncDir, Write};
+        use FileOp::{Create, HardLink, Open, Read, Remove, Rename, Sync, SyncDir, Write};
         let error = Fault::error(rng.pick(&[ErrorKind::Other, ErrorKind::StorageFull]));
         let (fault, is_lossy) = match rng.u32(..16) {
             0..2 => {
@@ -113,7 +115,10 @@ impl Disk {
             7 => (Fault::panic().on(rng.pick(&[Write, Sync, Create, Read])), false),
             8..10 => (error, false),
             10..12 => (error.on(Write).on(Sync).path_suffix(rng.pick(&[".ebl", ".ebb"])), false),
-            _ => (error.on(rng.pick(&[Create, Open, Read, Remove, Rename, Sync, SyncDir])), false),
+            _ => (
+                error.on(rng.pick(&[Create, HardLink, Open, Read, Remove, Rename, Sync, SyncDir])),
+                false,
+            ),
         };
         let nth = rng.u64(1..8);
         let fault = match rng.u32(..4) {

@@ -2,15 +2,17 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ebbdb::{Db, Error, Result};
 use ebbdb_io::{LockMode, Mount};
 use fastrand::Rng;
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::check::State;
-use super::client::Client;
+use super::client::{Client, Registry};
 use super::coverage::Event;
 use super::session::{Session, root_cause};
 use super::world::{DIRECTOR, PATH};
@@ -49,7 +51,7 @@ impl Ended {
     }
 }
 
-pub(super) async fn run_clients(db: Db, session: Session, _state: &State, rng: &mut Rng) -> Ended {
+pub(super) async fn run_clients(db: Db, session: Session, state: &State, rng: &mut Rng) -> Ended {
     let session = Arc::new(session);
     let (world, manifest) = (&session.world, manifest_header(&session));
     world.disk.shuffle_latencies(rng);
@@ -58,9 +60,14 @@ pub(super) async fn run_clients(db: Db, session: Session, _state: &State, rng: &
         session.end_after(rng.usize(ACTIONS / 4..ACTIONS));
     }
     let (count, mut clients) = (rng.usize(1..=8), JoinSet::new());
+    let registry = Arc::new(Mutex::new(Registry::of(&db, state).await));
     for id in 0..count {
-        clients.spawn(Client::new(id, &db, &session, rng).run(ACTIONS / count));
+        clients.spawn(Client::new(id, &db, &session, &registry, rng).run(ACTIONS / count));
     }
+    for id in count..count + rng.usize(..3) {
+        clients.spawn(Client::new(id, &db, &session, &registry, rng).watch());
+    }
+    drop(registry);
     world.note_wait("the session");
     session.end_is_due.notified().await;
     pass(rng.u32(..8)).await;
@@ -76,6 +83,11 @@ pub(super) async fn run_clients(db: Db, session: Session, _state: &State, rng: &
         .coverage
         .add(Event::DeepTree, stats.levels.iter().filter(|level| level.tables > 0).count() > 2);
     world.coverage.add(Event::ManifestRoll, manifest_header(&session) != manifest);
+
+    let is_value_file = |file: &std::path::PathBuf| {
+        file.starts_with(PATH) && file.extension() == Some("ebv".as_ref())
+    };
+    world.coverage.add(Event::LargeValues, world.disk.fs.files().iter().any(is_value_file));
 
     let mut ended = Ended { session: Arc::clone(&session), clients };
     match rng.u32(..10) {
@@ -93,7 +105,7 @@ fn manifest_header(session: &Session) -> Option<Vec<u8>> {
 }
 
 /// Paused time moves only when nothing can run, and this outlasts all holds and latencies.
-async fn until_idle() {
+pub(super) async fn until_idle() {
     tokio::time::sleep(Duration::from_secs(60)).await;
 }
 
@@ -115,7 +127,7 @@ async fn settle(db: &Db, session: &Arc<Session>, rng: &mut Rng) {
     let stats = db.stats();
     let is_idle = !stats.compacting && stats.queued_writes == 0 && stats.stall.is_none();
     assert!(is_idle, "progress: nothing runs, but work is due: {stats:?}");
-    Client::new(DIRECTOR, db, session, rng).check_service().await;
+    Client::new(DIRECTOR, db, session, &Arc::default(), rng).check_service().await;
 }
 
 fn cut_power_or_crash(session: &Session, rng: &mut Rng) {
@@ -208,13 +220,17 @@ async fn watch_lock(closing: impl Future<Output = Result<()>>, session: &Session
 
 fn check_no_file_is_open(session: &Session, although: &str) {
     let open = session.world.disk.fs.open_files();
-    assert!(open == 0, "close: {although}, but {open} files are open");
+    let has_reader = session.world.readers.load(Relaxed) > 0;
+    assert!(open == 0 || has_reader, "close: {although}, but {open} files are open");
 }
 
 fn after_close(session: &Session, is_clean: bool, rng: &mut Rng) {
     check_no_file_is_open(session, "it has returned");
     if is_clean {
         session.history().is_closed = true;
+    }
+    if rng.one_in(3) {
+        session.advance_clock(rng.u64(1..50));
     }
     if rng.one_in(3) {
         cut_power_or_crash(session, rng);

@@ -5,8 +5,8 @@
 //! and ends in a close or a crash. Every call is recorded, and the record is checked once the next
 //! open has shown what survived. A broken rule is a panic, which [`run_seed`] catches.
 
+mod audit;
 mod campaign;
-#[allow(dead_code, reason = "the model is ahead of the API")]
 mod check;
 mod client;
 mod coverage;

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::check::History;
+use super::check::{CallId, History};
 use super::coverage::Event;
 use super::disk::Damage;
 use super::world::World;
@@ -17,11 +17,13 @@ use super::world::World;
 #[derive(Debug)]
 pub(super) struct Session {
     pub world: Arc<World>,
+    pub number: u32,
     pub durability: Durability,
     /// As it was before the open.
     pub damage: Damage,
     pub has_faults: bool,
     history: Mutex<History>,
+    pub checkpoints: Mutex<Vec<CallId>>,
     /// How many more actions the clients start before the end is due.
     actions_left: AtomicUsize,
     /// Clients that still act.
@@ -40,6 +42,8 @@ impl Session {
     ) -> Self {
         Self {
             world: Arc::clone(world),
+            number: world.serial(),
+            checkpoints: Mutex::default(),
             durability,
             damage,
             has_faults,
@@ -82,6 +86,24 @@ impl Session {
 
     pub fn is_closing(&self) -> bool {
         self.is_closing.load(Relaxed)
+    }
+
+    /// Once it is ending, a fault or a move of the clock would hit the next session unannounced.
+    pub fn is_ending(&self) -> bool {
+        self.is_closing() || self.closed.is_cancelled()
+    }
+
+    pub fn advance_clock(&self, millis: u64) {
+        self.note(Event::Tick);
+        self.history().note_time(self.world.clock.advance(millis));
+    }
+
+    /// The least durability that must have survived. Without a close, it is at least `unclosed`.
+    pub fn durability_needed(&self, unclosed: Durability) -> Durability {
+        if self.history().is_closed {
+            return Durability::Buffered;
+        }
+        self.world.disk.durability_needed_since(self.damage).max(unclosed)
     }
 
     pub fn is_troubled(&self) -> bool {

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use ebbdb::{Compression, Db, Durability, Options, SimFs};
+use ebbdb::{Append, Clock, Compression, Db, Durability, Options, SimFs};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
+use super::audit::{Contents, read_checkpoints, read_remains};
 use super::check::{Kind, State, explain};
-use super::client::{Client, audit};
+use super::client::Client;
 use super::coverage::{Coverage, Event};
 use super::disk::Disk;
-use super::ending::{Ended, run_clients};
+use super::ending::{Ended, run_clients, until_idle};
 use super::keys::Keys;
 use super::session::Session;
 use super::{Dice, pass};
@@ -33,6 +34,16 @@ impl SimClock {
     pub fn now(&self) -> u64 {
         self.0.load(Relaxed)
     }
+
+    pub fn advance(&self, millis: u64) -> u64 {
+        self.0.fetch_add(millis, Relaxed) + millis
+    }
+}
+
+impl Clock for SimClock {
+    fn unix_millis(&self) -> u64 {
+        self.now()
+    }
 }
 
 #[derive(Debug)]
@@ -44,6 +55,8 @@ pub(super) struct World {
     /// What values are cut from: stretches that compress, and stretches that do not.
     pub filler: Vec<u8>,
     serial: AtomicU64,
+    /// Read-only opens of the database that have yet to close.
+    pub readers: AtomicUsize,
     /// The call that each client is in.
     pub waits: Mutex<BTreeMap<usize, &'static str>>,
 }
@@ -59,6 +72,7 @@ impl World {
             coverage,
             filler,
             serial: AtomicU64::new(1),
+            readers: AtomicUsize::new(0),
             waits: Mutex::default(),
         })
     }
@@ -94,6 +108,9 @@ impl World {
             .bloom_bits_per_key(rng.pick(&[0, 1, 10]))
             .max_open_files(rng.pick(&[16, 24, 1000]))
             .inline_io(rng.bool())
+            .merge_operator(Append)
+            .clock(self.clock.clone())
+            .large_value_size(rng.pick(&[32, 200, 8192, 8192]))
             .level0_compaction_trigger(compaction)
             .level0_slowdown_trigger(slowdown)
             .level0_stop_trigger(slowdown + rng.usize(..3));
@@ -106,9 +123,12 @@ impl World {
     pub async fn live(self: Arc<Self>, mut rng: Rng) {
         let (mut state, mut previous) = (State::new(self.keys.all().len()), None::<Ended>);
         for sessions_left in (0..=rng.u32(2..=4)).rev() {
+            if let Some(ended) = previous.as_ref().filter(|_| rng.one_in(6)) {
+                read_remains(&ended.session, &mut rng).await;
+            }
             let (db, session) = self.open(&mut rng).await;
             if let Some(ended) = previous.take() {
-                state = self.check(ended, &db, &state).await;
+                state = self.check(ended, &db, &state, &mut rng).await;
             }
             if sessions_left > 0 {
                 self.coverage.note(Event::Session);
@@ -160,25 +180,29 @@ impl World {
     }
 
     /// Checks a session against what `db` has recovered, and returns that as a state of the model.
-    async fn check(&self, ended: Ended, db: &Db, initial: &State) -> State {
-        let needed = self.disk.durability_needed_since(ended.session.damage);
+    async fn check(&self, ended: Ended, db: &Db, initial: &State, rng: &mut Rng) -> State {
+        let needed = ended.session.durability_needed(Durability::Buffered);
         let session = ended.join().await;
         self.note_wait("the audit");
-        let found = audit(db, &self.keys).await;
+        read_checkpoints(&session, rng).await;
+        let found = Contents::of(db, self).await;
         let found =
             found.unwrap_or_else(|error| panic!("errors: a read after recovery failed: {error:?}"));
         let mut history = session.history();
-        let needed = if history.is_closed { Durability::Buffered } else { needed };
-        let call = history.begin("recovery", DIRECTOR, Kind::Prefix(needed), found);
-        history.end(call).commit = Some(db.snapshot().commit());
+        let call = history.begin("recovery", DIRECTOR, Kind::Prefix(needed), Vec::new());
+        found.record_in(history.end(call));
+        if std::env::var_os("EBBDB_HISTORY").is_some() {
+            println!("session {}:\n{history}", session.number);
+        }
         explain(&history, initial).unwrap_or_else(|message| panic!("{message}"))
     }
 
     async fn finish(&self, db: Db, session: Session, rng: &mut Rng) {
         self.note_wait("the last close");
-        Client::new(DIRECTOR, &db, &Arc::new(session), rng).check_refusals().await;
+        Client::new(DIRECTOR, &db, &Arc::new(session), &Arc::default(), rng).check_refusals().await;
         db.close().await.expect("errors: close failed without cause");
         if rng.one_in(4) {
+            until_idle().await;
             Db::destroy_with(PATH, self.options(rng))
                 .await
                 .expect("errors: destroy failed without cause");

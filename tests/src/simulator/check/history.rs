@@ -1,10 +1,11 @@
 //! The record of one session. Stamps order its events in real time.
 
 use std::fmt;
+use std::ops::Range;
 
 use ebbdb::{Commit, Durability};
 
-use super::Step;
+use super::{Feed, Step};
 
 pub type CallId = usize;
 
@@ -39,6 +40,8 @@ pub struct Call {
     pub kind: Kind,
     pub steps: Vec<Step>,
     pub commit: Option<Commit>,
+    /// Whether it goes behind the earlier writes of its client.
+    pub is_queued: bool,
     /// When it was probably queued. This only decides which order the search tries first.
     pub queued: u64,
     /// The time by which it judged expiry, if that is not the clock's while it ran.
@@ -58,16 +61,37 @@ impl fmt::Display for Call {
 #[derive(Debug)]
 pub struct History {
     pub calls: Vec<Call>,
+    pub feeds: Vec<Feed>,
     /// Whether a close has succeeded, which makes every acknowledged write durable.
     pub is_closed: bool,
     /// Each time that the clock has shown, with the stamp at which it began to.
     times: Vec<(u64, u64)>,
+    syncs: Vec<Range<u64>>,
     stamps: u64,
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "the clock, by stamp: {:?}", self.times)?;
+        for call in &self.calls {
+            let is_telling =
+                |step: &&Step| !matches!(step, Step::Lacks(_, keys) if keys.is_empty());
+            writeln!(f, "{call}: {:?}", call.steps.iter().filter(is_telling).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
 }
 
 impl History {
     pub fn new(now: u64) -> Self {
-        Self { calls: Vec::new(), is_closed: false, times: vec![(0, now)], stamps: 0 }
+        Self {
+            calls: Vec::new(),
+            feeds: Vec::new(),
+            is_closed: false,
+            times: vec![(0, now)],
+            syncs: Vec::new(),
+            stamps: 0,
+        }
     }
 
     pub fn stamp(&mut self) -> u64 {
@@ -89,6 +113,7 @@ impl History {
             kind,
             steps,
             commit: None,
+            is_queued: true,
             queued: begin,
             time: None,
             begin,
@@ -102,26 +127,40 @@ impl History {
         &mut self.calls[call]
     }
 
+    pub fn add_feed(&mut self, mut feed: Feed) -> usize {
+        feed.began = self.stamp();
+        self.feeds.push(feed);
+        self.feeds.len() - 1
+    }
+
+    /// Whether the clock has moved, or any write but `own` has run, since `since` began.
+    pub fn has_rival(&self, since: CallId, own: CallId) -> bool {
+        let began = self.calls[since].begin;
+        let is_rival = |(id, call): (CallId, &Call)| {
+            id != own && matches!(call.kind, Kind::Write(_)) && call.end > began
+        };
+        self.times.iter().any(|(stamp, _)| *stamp > began)
+            || self.calls.iter().enumerate().any(is_rival)
+    }
+
     /// Notes that every write which was acknowledged before `stamp` is now durable.
     pub fn note_synced(&mut self, stamp: u64) {
-        self.revise(stamp, |outcome| match outcome {
-            Outcome::Acknowledged(_) => Outcome::Acknowledged(Durability::Sync),
-            other => other,
-        });
+        let now = self.stamp();
+        self.syncs.push(stamp..now);
+    }
+
+    /// Whether `write` had to survive, at `least` or above, by the time `stamp`.
+    pub(super) fn was_durable(&self, write: &Call, least: Durability, stamp: u64) -> bool {
+        let Kind::Write(Outcome::Acknowledged(level)) = write.kind else { return false };
+        let covers = |sync: &Range<u64>| write.end < sync.start && sync.end < stamp;
+        write.end < stamp && (level >= least || self.syncs.iter().any(covers))
     }
 
     /// Notes that every write which failed before `stamp` is now absent for good.
     pub fn note_resumed(&mut self, stamp: u64) {
-        self.revise(
-            stamp,
-            |outcome| if outcome == Outcome::Unknown { Outcome::Refused } else { outcome },
-        );
-    }
-
-    fn revise(&mut self, before: u64, revised: impl Fn(Outcome) -> Outcome) {
-        for call in self.calls.iter_mut().filter(|call| call.end < before) {
-            if let Kind::Write(outcome) = &mut call.kind {
-                *outcome = revised(*outcome);
+        for call in &mut self.calls {
+            if call.kind == Kind::Write(Outcome::Unknown) && call.end < stamp {
+                call.kind = Kind::Write(Outcome::Refused);
             }
         }
     }

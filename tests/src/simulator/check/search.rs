@@ -50,6 +50,7 @@ struct Situation {
 
 /// Checks a history that starts from `initial`. Returns the state that its last call saw.
 pub fn explain(history: &History, initial: &State) -> Result<State, String> {
+    history.feeds.iter().try_for_each(|feed| feed.check(&history.calls))?;
     let search = Search { items: items(history)?, last: history.calls.last().unwrap() };
     let start = Situation {
         state: initial.clone(),
@@ -100,6 +101,9 @@ fn items<'a>(history: &'a History) -> Result<Vec<Item<'a>>, String> {
         let Call { kind, begin, end, commit, .. } = *call;
         let (ready_at, due_at, is_optional) = match kind {
             Kind::Write(Outcome::Refused) => return None,
+            Kind::Read | Kind::Prefix(_) if call.steps.is_empty() && commit.is_none() => {
+                return None;
+            }
             // Writes went on after it, so there was a resume.
             Kind::Write(Outcome::Unknown) if end < last_begin => return None,
             Kind::Write(Outcome::Unknown) => (NEVER - 1, NEVER, true),
@@ -120,10 +124,7 @@ fn items<'a>(history: &'a History) -> Result<Vec<Item<'a>>, String> {
 
     for index in 0..items.len() {
         if let Call { kind: Kind::Prefix(least), begin, .. } = *items[index].call {
-            let is_needed = |other: &usize| {
-                let Call { kind, end, .. } = *items[*other].call;
-                matches!(kind, Kind::Write(Outcome::Acknowledged(level)) if level >= least && end < begin)
-            };
+            let is_needed = |other: &usize| history.was_durable(items[*other].call, least, begin);
             items[index].needs = (0..items.len()).rev().filter(is_needed).collect();
         }
     }
@@ -169,7 +170,8 @@ impl Search<'_> {
         next.commits += usize::from(call.commit.is_some());
         next.ready.retain(|index| {
             let other = &self.items[*index];
-            let is_overtaken = other.is_optional
+            let is_overtaken = call.is_queued
+                && other.is_optional
                 && other.call.client == call.client
                 && other.call.begin < call.begin;
             *index != write && !is_overtaken

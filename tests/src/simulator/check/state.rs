@@ -3,8 +3,6 @@
 use std::fmt;
 use std::ops::Range;
 
-use ebbdb::Bytes;
-
 use crate::simulator::keys::Key;
 
 /// How many keyspaces there can be, the default one included.
@@ -51,12 +49,22 @@ impl fmt::Debug for Digest {
     }
 }
 
+/// The bytes that a merge appends.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Operand(pub Vec<u8>);
+
+impl fmt::Debug for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Digest::of(&self.0).fmt(f)
+    }
+}
+
 /// A change that a call made, or a fact that it saw. The first field is the keyspace's slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// With the time to live in milliseconds, if there is one.
     Put(usize, Key, Digest, Option<u64>),
-    Merge(usize, Key, Bytes),
+    Merge(usize, Key, Operand),
     Delete(usize, Range<Key>),
     /// Does nothing if the keyspace exists.
     Create(Space),
@@ -161,7 +169,11 @@ impl State {
                 Step::Merge(slot, key, ref operand) => {
                     let empty = Cell { value: Digest::default(), deadline: u64::MAX };
                     let base = self.cell(slot, key, now).unwrap_or(empty);
-                    self.set(slot, key, Some(Cell { value: base.value.extended(operand), ..base }));
+                    self.set(
+                        slot,
+                        key,
+                        Some(Cell { value: base.value.extended(&operand.0), ..base }),
+                    );
                 }
                 Step::Delete(slot, ref keys) => {
                     keys.clone().for_each(|key| self.set(slot, key, None))

@@ -1,7 +1,11 @@
 //! A task that makes random calls, abandons some of them, and records what it sees.
 
+mod copies;
+mod keyspaces;
 mod reads;
+mod transactions;
 mod upkeep;
+mod watches;
 mod writes;
 
 use std::future::poll_fn;
@@ -12,13 +16,15 @@ use std::task::Poll;
 
 use ebbdb::{Db, Error, Result};
 use fastrand::Rng;
+use parking_lot::Mutex;
 
+pub(super) use self::keyspaces::{NAMES, Registry, listing};
 use self::reads::Reading;
-pub(super) use self::reads::audit;
+pub(super) use self::reads::Walk;
 use super::check::{CallId, Kind, Space, Step};
 use super::coverage::Event;
 use super::session::Session;
-use super::world::{DIRECTOR, World};
+use super::world::World;
 use super::{Dice, pass};
 use crate::poll_once;
 
@@ -34,6 +40,14 @@ enum Action {
     Inspect,
     HoldWork,
     BreakDisk,
+    Keyspaces,
+    Transaction,
+    Transact,
+    Swap,
+    Ingest,
+    Tick,
+    Checkpoint,
+    ReadBesideWriter,
 }
 
 /// How often each action is taken, before a client's own bias.
@@ -48,22 +62,26 @@ const WEIGHTS: &[(Action, usize)] = &[
     (Action::Inspect, 2),
     (Action::HoldWork, 3),
     (Action::BreakDisk, 2),
+    (Action::Keyspaces, 6),
+    (Action::Transaction, 10),
+    (Action::Transact, 4),
+    (Action::Swap, 4),
+    (Action::Ingest, 2),
+    (Action::Tick, 8),
+    (Action::Checkpoint, 1),
+    (Action::ReadBesideWriter, 1),
 ];
-
-/// A keyspace's handle, and what the model calls it.
-#[derive(Clone, Debug)]
-struct Handle {
-    space: Space,
-    keyspace: Db,
-}
 
 pub(super) struct Client {
     id: usize,
     db: Db,
     session: Arc<Session>,
     world: Arc<World>,
+    registry: Arc<Mutex<Registry>>,
+    /// The keyspaces that the current action uses.
+    spaces_in_use: Vec<Space>,
     rng: Rng,
-    /// One call in this many is abandoned. The director abandons none.
+    /// One call in this many is abandoned.
     patience: Option<u32>,
     /// Snapshots, scans and cursors that it has kept, to read on when the tree has changed.
     readings: Vec<Reading>,
@@ -74,24 +92,38 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(id: usize, db: &Db, session: &Arc<Session>, rng: &mut Rng) -> Self {
-        let is_active = id != DIRECTOR;
-        session.active.fetch_add(is_active.into(), Relaxed);
+    pub fn new(
+        id: usize,
+        db: &Db,
+        session: &Arc<Session>,
+        registry: &Arc<Mutex<Registry>>,
+        rng: &mut Rng,
+    ) -> Self {
         Self {
             id,
             db: db.clone(),
             session: Arc::clone(session),
             world: Arc::clone(&session.world),
-            patience: rng.pick(&[None, Some(20), Some(5)]).filter(|_| is_active),
+            registry: Arc::clone(registry),
+            spaces_in_use: Vec::new(),
+            patience: None,
             rng: rng.fork(),
             readings: Vec::new(),
             queued: 0,
             last_error: None,
-            is_active,
+            is_active: false,
         }
     }
 
-    pub async fn run(mut self, actions: usize) {
+    /// Counts as active from this call on.
+    pub fn run(mut self, actions: usize) -> impl Future<Output = ()> {
+        self.is_active = true;
+        self.session.active.fetch_add(1, Relaxed);
+        self.patience = self.rng.pick(&[None, Some(20), Some(5)]);
+        self.act_often(actions)
+    }
+
+    async fn act_often(mut self, actions: usize) {
         let biased = |&(action, weight): &(Action, usize)| {
             vec![action; weight * self.rng.pick(&[0, 1, 1, 1, 2])]
         };
@@ -101,6 +133,7 @@ impl Client {
             self.session.note_action();
             pass(self.rng.pick(&[0, 0, 1, 2, 9])).await;
             let action = self.rng.pick(&repertoire);
+            self.spaces_in_use.clear();
             self.act(action).await;
             match self.last_error.take() {
                 Some(Error::Closed) => break,
@@ -127,11 +160,15 @@ impl Client {
             Action::Inspect => self.inspect().await,
             Action::HoldWork => self.world.disk.hold_work(&mut self.rng),
             Action::BreakDisk => self.break_disk(),
+            Action::Keyspaces => self.manage_keyspaces().await,
+            Action::Transaction => self.transaction().await,
+            Action::Transact => self.transact().await,
+            Action::Swap => self.compare_and_swap().await,
+            Action::Ingest => self.ingest().await,
+            Action::Tick => self.tick(),
+            Action::Checkpoint => self.checkpoint().await,
+            Action::ReadBesideWriter => self.read_beside_writer().await,
         }
-    }
-
-    fn any_handle(&mut self) -> Handle {
-        Handle { space: Space::DEFAULT, keyspace: self.db.clone() }
     }
 
     fn begin_read(&self, name: &'static str) -> CallId {
@@ -152,6 +189,14 @@ impl Client {
     }
 
     fn note_error(&mut self, name: &str, error: Error) {
+        if let Error::KeyspaceDropped { name: dropped, .. } = &error {
+            let is_fair = self
+                .spaces_in_use
+                .iter()
+                .any(|space| self.registry.lock().is_doomed(*space, dropped));
+            assert!(is_fair, "errors: {name} failed without cause: {error:?}");
+            return self.session.note(Event::RefusedAsDropped);
+        }
         self.session.judge(name, &error);
         self.last_error = Some(error);
     }

@@ -2,21 +2,23 @@
 
 use std::ops::Range;
 
-use ebbdb::{Bytes, Cursor, Db, Iter, Result, Snapshot};
+use ebbdb::{Cursor, Iter, Keyspace, Snapshot, Transaction};
 use futures_util::StreamExt;
 
-use super::{Client, Handle};
+use super::Client;
+use super::keyspaces::Handle;
 use crate::model::{Move, Order};
 use crate::simulator::Dice;
 use crate::simulator::check::{CallId, Digest, Space, Step};
 use crate::simulator::coverage::Event;
-use crate::simulator::keys::{Key, Keys};
+use crate::simulator::keys::Key;
 
 const READINGS_MAX: usize = 4;
 
 /// Something with the read methods.
 pub(super) enum Source {
-    Latest(Db),
+    Latest(Keyspace),
+    Transaction(Transaction),
     Snapshot(Snapshot),
 }
 
@@ -24,6 +26,7 @@ macro_rules! read {
     ($source:expr, $($call:tt)+) => {
         match $source {
             Source::Latest(source) => source.$($call)+,
+            Source::Transaction(source) => source.$($call)+,
             Source::Snapshot(source) => source.$($call)+,
         }
     };
@@ -39,13 +42,14 @@ pub(super) struct Reading {
 enum Tool {
     Snapshot(Snapshot),
     Scan(Iter, Walk),
+    Keys(ebbdb::Keys, Walk),
     /// With where `next` and `prev` would look.
     Cursor(Cursor, [Walk; 2]),
 }
 
 /// The keys that lie ahead of a scan.
 #[derive(Clone, Debug)]
-pub(super) struct Walk {
+pub(in crate::simulator) struct Walk {
     keys: Range<Key>,
     is_reversed: bool,
 }
@@ -74,21 +78,6 @@ impl Walk {
     }
 }
 
-fn ranked<'a>(keys: &Keys, pair: &'a Option<(Bytes, Bytes)>) -> Option<(Key, Option<&'a [u8]>)> {
-    pair.as_ref().map(|(key, value)| (keys.rank(key), Some(&value[..])))
-}
-
-/// Reads all of a database that nobody writes to.
-pub(in crate::simulator) async fn audit(db: &Db, keys: &Keys) -> Result<Vec<Step>> {
-    let mut steps = Vec::new();
-    let (mut scan, mut walk) = (db.iter(), Walk::forward(keys.all()));
-    while !walk.keys.is_empty() {
-        steps.extend(walk.advance(0, ranked(keys, &scan.try_next().await?)));
-    }
-    assert_eq!(scan.try_next().await?, None, "results: a scan went past the last key");
-    Ok(steps)
-}
-
 impl Client {
     pub(super) async fn read_latest(&mut self) {
         let Handle { space, keyspace } = self.any_handle();
@@ -102,8 +91,12 @@ impl Client {
 
     pub(super) async fn take_snapshot(&mut self) {
         let Handle { space, keyspace } = self.any_handle();
-        let call = self.begin_read("snapshot");
+        let (other, call) = (self.any_handle(), self.begin_read("snapshot"));
         let snapshot = keyspace.snapshot();
+        if self.rng.bool() {
+            let tool = Tool::Snapshot(snapshot.keyspace(&other.keyspace));
+            self.readings.push(Reading { call, space: other.space, tool });
+        }
         self.keep_snapshot(call, space, snapshot).await;
     }
 
@@ -124,7 +117,7 @@ impl Client {
     async fn read_on_and_keep(&mut self, reading: Reading) {
         let reading = self.read_on(reading).await;
         self.readings.extend(reading);
-        if self.readings.len() > READINGS_MAX {
+        while self.readings.len() > READINGS_MAX {
             self.readings.swap_remove(self.rng.usize(..READINGS_MAX));
         }
     }
@@ -136,7 +129,7 @@ impl Client {
         space: Space,
         call: CallId,
     ) -> Option<Reading> {
-        let (world, slot) = (self.world.clone(), space.slot);
+        let world = self.world.clone();
         let keys = &world.keys;
         let (scan, span) = match self.rng.u32(..16) {
             0 => (read!(source, iter()), keys.all()),
@@ -154,24 +147,83 @@ impl Client {
                 return Some(Reading { call, space, tool: Tool::Cursor(cursor, walks) });
             }
             _ => {
-                let key = keys.any(&mut self.rng);
-                let value =
-                    self.call("get", async { read!(source, get(keys.bytes(key)).await) }).await?;
-                self.session.note(Event::Get);
-                self.observe(call, [Step::Lives(space), Step::got(slot, key, value.as_deref())]);
+                self.look_up(source, space, call).await;
                 return None;
             }
         };
         let scan = scan.fill_cache(self.rng.bool());
-        let tool = match self.rng.bool() {
-            true => Tool::Scan(scan, Walk::forward(span)),
-            false => Tool::Scan(scan.rev(), Walk::backward(span)),
+        let (scan, walk) = if self.rng.bool() {
+            (scan, Walk::forward(span))
+        } else {
+            (scan.rev(), Walk::backward(span))
         };
+        let tool =
+            if self.rng.one_in(4) { Tool::Keys(scan.keys(), walk) } else { Tool::Scan(scan, walk) };
         Some(Reading { call, space, tool })
     }
 
+    /// Makes one of the reads that are over in one call.
+    async fn look_up(&mut self, source: &Source, space: Space, call: CallId) -> Option<()> {
+        let (world, slot) = (self.world.clone(), space.slot);
+        let keys = &world.keys;
+        let (event, facts) = match self.rng.u32(..10) {
+            0 => {
+                let is_last = self.rng.bool();
+                let end = async {
+                    if is_last { read!(source, last().await) } else { read!(source, first().await) }
+                };
+                let pair = self.call("first or last", end).await?;
+                let found = pair.as_ref().map(|(key, value)| (keys.rank(key), Some(&value[..])));
+                (
+                    Event::EndPair,
+                    Walk { keys: keys.all(), is_reversed: is_last }.advance(slot, found),
+                )
+            }
+            1..3 => {
+                let wanted: Vec<_> =
+                    (0..self.rng.usize(..10)).map(|_| keys.any(&mut self.rng)).collect();
+                let bytes: Vec<_> = wanted.iter().map(|key| keys.bytes(*key).to_vec()).collect();
+                let values =
+                    self.call("get_many", async { read!(source, get_many(bytes).await) }).await?;
+                assert_eq!(values.len(), wanted.len(), "results: get_many");
+                let facts = wanted
+                    .into_iter()
+                    .zip(values)
+                    .map(|(key, value)| Step::got(slot, key, value.as_deref()));
+                (Event::GetMany, facts.collect())
+            }
+            _ => {
+                let key = keys.any(&mut self.rng);
+                let value =
+                    self.call("get", async { read!(source, get(keys.bytes(key)).await) }).await?;
+                (Event::Get, vec![Step::got(slot, key, value.as_deref())])
+            }
+        };
+        self.session.note(event);
+        // An older moment may outlive its keyspace; `read_on` sees to that.
+        self.observe(
+            call,
+            matches!(source, Source::Latest(_))
+                .then_some(Step::Lives(space))
+                .into_iter()
+                .chain(facts),
+        );
+        Some(())
+    }
+
     /// Reads some more. Returns the reading if it has more to give.
-    pub(super) async fn read_on(&mut self, mut reading: Reading) -> Option<Reading> {
+    pub(super) async fn read_on(&mut self, reading: Reading) -> Option<Reading> {
+        let Reading { call, space, .. } = reading;
+        self.spaces_in_use.push(space);
+        let is_dropped = self.registry.lock().is_dropped(space);
+        let facts = self.session.history().calls[call].steps.len();
+        let reading = self.use_tool(reading).await;
+        let has_read = self.session.history().calls[call].steps.len() > facts;
+        assert!(!(is_dropped && has_read), "results: a dropped keyspace could still be read");
+        reading
+    }
+
+    async fn use_tool(&mut self, mut reading: Reading) -> Option<Reading> {
         let Reading { call, space, .. } = reading;
         match &mut reading.tool {
             Tool::Snapshot(snapshot) => {
@@ -187,6 +239,11 @@ impl Client {
             Tool::Scan(scan, walk) => {
                 for _ in 0..self.rng.pick(&[0, 3, 10, 200]) {
                     self.step_scan(scan, walk, call, space).await?;
+                }
+            }
+            Tool::Keys(scan, walk) => {
+                for _ in 0..self.rng.pick(&[0, 3, 10, 200]) {
+                    self.step_keys(scan, walk, call, space).await?;
                 }
             }
             Tool::Cursor(cursor, walks) => {
@@ -212,8 +269,24 @@ impl Client {
         let Some(result) = self.attempt("next", next).await else { return Some(()) };
         let pair = result.map_err(|error| self.note_error("next", error)).ok()?;
         self.session.note(Event::ScanStep);
-        self.observe(call, walk.advance(space.slot, ranked(&self.world.keys, &pair)));
+        let found = pair.as_ref().map(|(key, value)| (self.world.keys.rank(key), Some(&value[..])));
+        self.observe(call, walk.advance(space.slot, found));
         pair.map(drop)
+    }
+
+    async fn step_keys(
+        &mut self,
+        scan: &mut ebbdb::Keys,
+        walk: &mut Walk,
+        call: CallId,
+        space: Space,
+    ) -> Option<()> {
+        let Some(result) = self.attempt("next key", scan.try_next()).await else { return Some(()) };
+        let key = result.map_err(|error| self.note_error("next key", error)).ok()?;
+        self.session.note(Event::KeyScanStep);
+        let found = key.map(|key| (self.world.keys.rank(&key), None));
+        self.observe(call, walk.advance(space.slot, found));
+        found.map(drop)
     }
 
     async fn move_cursor(

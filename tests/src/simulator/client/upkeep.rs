@@ -2,10 +2,11 @@
 
 use ebbdb::{Db, Durability, Error, WriteBatch};
 
-use super::{Client, audit};
+use super::Client;
 use crate::assert_fails;
 use crate::model::Order;
 use crate::simulator::Dice;
+use crate::simulator::audit::Contents;
 use crate::simulator::coverage::Event;
 use crate::simulator::world::PATH;
 
@@ -46,23 +47,25 @@ impl Client {
     }
 
     pub(super) async fn inspect(&mut self) {
-        self.world.coverage.add(Event::AdmissionWait, self.db.stats().waiting_writers as u64);
         let (keyspace, (bounds, _)) =
             (self.any_handle().keyspace, self.world.keys.any_range(&mut self.rng));
         self.call("approximate_size", keyspace.approximate_size(bounds)).await;
     }
 
     pub(super) fn break_disk(&mut self) {
-        // Once the session is ending, a fault would hit the next one unannounced.
-        if !self.session.has_faults
-            || self.session.is_closing()
-            || self.session.closed.is_cancelled()
-        {
+        if !self.session.has_faults || self.session.is_ending() {
             return;
         }
         match self.rng.one_in(4) {
             true => self.world.disk.arm_crash(&mut self.rng, 150),
             false => self.world.disk.arm_failure(&mut self.rng),
+        }
+    }
+
+    /// The clock waits for writes with a time to live, so that the model knows every deadline.
+    pub(super) fn tick(&mut self) {
+        if !self.session.is_ending() && !self.session.history().has_unsettled_deadline() {
+            self.session.advance_clock(self.rng.pick(&[1, 4, 5, 20]));
         }
     }
 
@@ -82,9 +85,10 @@ impl Client {
         let is_written = self.write_batch().await;
         assert!(is_written, "progress: a write failed on a sound disk: {:?}", self.last_error);
         let call = self.begin_read("audit");
-        let found = audit(&self.db, &self.world.keys).await;
-        self.observe(call, found.expect("progress: a read failed on a sound disk"));
-        self.session.history().end(call);
+        let found = Contents::of(&self.db, &self.world).await;
+        found
+            .expect("progress: a read failed on a sound disk")
+            .record_in(self.session.history().end(call));
     }
 
     /// Calls that an open database must refuse.

@@ -1,20 +1,25 @@
-//! Single writes and batches.
+//! Single writes, batches and ingests.
 
 use std::ops::Range;
 
-use ebbdb::{Commit, Durability, Result, WriteBatch};
+use ebbdb::{Commit, Durability, Error, Result, WriteBatch};
+use futures_util::{StreamExt, stream};
 
 use super::Client;
+use super::keyspaces::Handle;
 use crate::model::Bounds;
-use crate::simulator::Dice;
-use crate::simulator::check::{CallId, Digest, Kind, Outcome, Step};
+use crate::simulator::check::{CallId, Digest, Kind, Operand, Outcome, Step};
 use crate::simulator::coverage::Event;
 use crate::simulator::keys::Key;
 use crate::simulator::world::DURABILITIES;
+use crate::simulator::{Dice, pass};
 
 /// One operation, with its arguments.
 pub(super) enum Edit {
     Put(Key, Vec<u8>),
+    /// With the time to live in milliseconds.
+    PutWithTtl(Key, Vec<u8>, u64),
+    Merge(Key, Vec<u8>),
     Delete(Key),
     DeleteRange(Bounds, Range<Key>),
 }
@@ -23,6 +28,10 @@ impl Edit {
     pub fn step(&self, slot: usize) -> Step {
         match self {
             Self::Put(key, value) => Step::Put(slot, *key, Digest::of(value), None),
+            Self::PutWithTtl(key, value, ttl) => {
+                Step::Put(slot, *key, Digest::of(value), Some(*ttl))
+            }
+            Self::Merge(key, operand) => Step::Merge(slot, *key, Operand(operand.clone())),
             Self::Delete(key) => Step::Delete(slot, *key..key + 1),
             Self::DeleteRange(_, keys) => Step::Delete(slot, keys.clone()),
         }
@@ -34,19 +43,29 @@ macro_rules! make_edit {
     ($target:expr, $edit:expr, $keys:expr $(, $($then:tt)+)?) => {
         match $edit {
             Edit::Put(key, value) => $target.put($keys.bytes(key), value)$($($then)+)?,
+            Edit::PutWithTtl(key, value, millis) => {
+                let ttl = std::time::Duration::from_millis(millis);
+                $target.put_with_ttl($keys.bytes(key), value, ttl)$($($then)+)?
+            }
+            Edit::Merge(key, operand) => $target.merge($keys.bytes(key), operand)$($($then)+)?,
             Edit::Delete(key) => $target.delete($keys.bytes(key))$($($then)+)?,
             Edit::DeleteRange(bounds, _) => $target.delete_range(bounds)$($($then)+)?,
         }
     };
 }
 
+pub(super) use make_edit;
+
 impl Client {
-    /// A value that no other write has, unless it is empty. A few fill the write queue.
     pub(super) fn any_value(&mut self) -> Vec<u8> {
+        if self.rng.one_in(30) { Vec::new() } else { self.unique_value() }
+    }
+
+    /// A few are large enough to fill the write queue.
+    fn unique_value(&mut self) -> Vec<u8> {
         let len = match self.rng.u32(..200) {
-            0..6 => return Vec::new(),
-            6 => self.rng.usize(..18_000),
-            7..27 => self.rng.usize(..600),
+            0 if self.rng.bool() => self.rng.usize(15_000..18_000),
+            1..20 => self.rng.usize(..600),
             _ => self.rng.usize(..100),
         };
         let filler = &self.world.filler[self.rng.usize(..2000)..][..len];
@@ -61,20 +80,32 @@ impl Client {
                 Edit::DeleteRange(bounds, keys)
             }
             1..8 => Edit::Delete(key),
+            8..12 => {
+                self.session.note(Event::Expiring);
+                Edit::PutWithTtl(key, self.unique_value(), self.rng.pick(&[0, 1, 5, 5, 20, 60]))
+            }
+            12..19 => {
+                self.session.note(Event::Merge);
+                Edit::Merge(key, self.unique_value())
+            }
             _ => Edit::Put(key, self.any_value()),
         }
     }
 
-    /// Makes and records a write. Returns its record, and its result unless it was dropped.
+    pub(super) fn begin_write(&self, name: &'static str, steps: Vec<Step>) -> CallId {
+        self.session.history().begin(name, self.id, Kind::Write(Outcome::Open), steps)
+    }
+
+    /// Makes a write and records its outcome. `None` if it was dropped.
     pub(super) async fn attempt_write<T>(
         &mut self,
-        name: &'static str,
-        steps: Vec<Step>,
+        call: CallId,
         durability: Durability,
         future: impl Future<Output = Result<T>>,
-    ) -> (CallId, Option<Result<T>>) {
-        let call = self.session.history().begin(name, self.id, Kind::Write(Outcome::Open), steps);
-        let Some(result) = self.attempt(name, future).await else { return (call, None) };
+    ) -> Option<Result<T>> {
+        let name = self.session.history().calls[call].name;
+        self.world.coverage.add(Event::AdmissionWait, self.db.stats().waiting_writers > 0);
+        let result = self.attempt(name, future).await?;
         let outcome = match &result {
             Ok(_) => Outcome::Acknowledged(durability),
             Err(error) if error.outcome_unknown() => Outcome::Unknown,
@@ -85,22 +116,24 @@ impl Client {
         let mut history = self.session.history();
         let record = history.end(call);
         (record.kind, record.queued) = (Kind::Write(outcome), self.queued);
-        (call, Some(result))
+        Some(result)
     }
 
     /// As `attempt_write`, and checks that an error has a cause. `None` unless it succeeded.
     pub(super) async fn write<T>(
         &mut self,
-        name: &'static str,
-        steps: Vec<Step>,
+        call: CallId,
         durability: Durability,
         future: impl Future<Output = Result<T>>,
-    ) -> Option<(CallId, T)> {
-        let (call, result) = self.attempt_write(name, steps, durability, future).await;
-        Some((call, result?.map_err(|error| self.note_error(name, error)).ok()?))
+    ) -> Option<T> {
+        let name = self.session.history().calls[call].name;
+        self.attempt_write(call, durability, future)
+            .await?
+            .map_err(|error| self.note_error(name, error))
+            .ok()
     }
 
-    pub(super) fn note_commit(&self, (call, commit): (CallId, Commit)) {
+    pub(super) fn note_commit(&self, call: CallId, commit: Commit) {
         self.session.history().calls[call].commit = Some(commit);
     }
 
@@ -108,18 +141,26 @@ impl Client {
         let (handle, edit, world) = (self.any_handle(), self.any_edit(), self.world.clone());
         let steps = vec![Step::Lives(handle.space), edit.step(handle.space.slot)];
         let future = async { make_edit!(handle.keyspace, edit, world.keys, .await) };
-        self.write("single write", steps, self.session.durability, future).await;
+        self.write(self.begin_write("single write", steps), self.session.durability, future).await;
     }
 
     /// Returns whether it was acknowledged.
     pub(super) async fn write_batch(&mut self) -> bool {
         let writer = self.any_handle();
-        let (mut batch, mut steps) = (WriteBatch::new(), vec![Step::Lives(writer.space)]);
+        let (mut batch, mut steps) = (WriteBatch::new(), Vec::new());
         for _ in 0..self.rng.pick(&[1, 2, 3, 5, 12]) {
             let (edit, mut part) = (self.any_edit(), WriteBatch::new());
             let target = if self.rng.one_in(8) { &mut part } else { &mut batch };
-            steps.push(edit.step(writer.space.slot));
-            make_edit!(target, edit, self.world.keys);
+            let other = self.rng.one_in(3).then(|| self.any_handle());
+            let space = other.as_ref().unwrap_or(&writer).space;
+            steps.extend([Step::Lives(space), edit.step(space.slot)]);
+            match other {
+                Some(other) => {
+                    let mut scoped = target.keyspace(&other.keyspace);
+                    make_edit!(scoped, edit, self.world.keys);
+                }
+                None => _ = make_edit!(target, edit, self.world.keys),
+            }
             batch.append(&part);
         }
         let chosen = self.rng.one_in(3).then(|| self.rng.pick(DURABILITIES));
@@ -130,9 +171,48 @@ impl Client {
             }
         };
         let durability = chosen.unwrap_or(self.session.durability);
-        self.write("batch", steps, durability, future)
+        let call = self.begin_write("batch", steps);
+        self.write(call, durability, future)
             .await
-            .map(|done| self.note_commit(done))
+            .map(|commit| self.note_commit(call, commit))
             .is_some()
+    }
+
+    pub(super) async fn ingest(&mut self) {
+        let (Handle { space, keyspace }, world) = (self.any_handle(), self.world.clone());
+        let keys =
+            (world.keys.any(&mut self.rng)..world.keys.all().end).step_by(self.rng.usize(1..4));
+        let mut pairs: Vec<_> =
+            keys.take(self.rng.usize(1..30)).map(|key| (key, self.any_value())).collect();
+        let is_unsorted = self.rng.one_in(6);
+        if is_unsorted {
+            pairs.push(self.rng.pick(&pairs));
+        }
+        let puts =
+            pairs.iter().map(|(key, value)| Step::Put(space.slot, *key, Digest::of(value), None));
+        let steps = [Step::Lives(space)].into_iter().chain(puts).collect();
+        let (keys, turns) = (&world.keys, self.rng.u32(..3));
+        let slowly = |(key, value)| async move {
+            pass(turns).await;
+            Ok((keys.bytes(key), value))
+        };
+        let ingest = keyspace.ingest(stream::iter(pairs).then(slowly));
+        if is_unsorted {
+            // It is not recorded, so no result may show any of it.
+            match self.attempt("ingest", ingest).await {
+                Some(Ok(_)) => panic!("results: an unsorted ingest succeeded"),
+                Some(Err(Error::InvalidArgument { .. })) => {
+                    self.session.note(Event::UnsortedIngest)
+                }
+                Some(Err(error)) => self.note_error("ingest", error),
+                None => {}
+            }
+            return;
+        }
+        let call = self.begin_write("ingest", steps);
+        if let Some(commit) = self.write(call, Durability::Sync, ingest).await {
+            self.session.note(Event::Ingest);
+            self.note_commit(call, commit);
+        }
     }
 }

@@ -1,0 +1,69 @@
+//! Checkpoints, and read-only opens beside the writer.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use ebbdb::{Db, Durability, Error, Result};
+use tokio::sync::oneshot;
+
+use super::Client;
+use crate::assert_fails;
+use crate::simulator::audit::{Contents, checkpoint_path};
+use crate::simulator::check::Kind;
+use crate::simulator::coverage::Event;
+use crate::simulator::world::PATH;
+use crate::simulator::{Dice, pass};
+
+impl Client {
+    /// The copy is read when the session is over.
+    pub(super) async fn checkpoint(&mut self) {
+        let (db, call) = (self.db.clone(), self.begin_read("checkpoint"));
+        self.session.checkpoints.lock().push(call);
+        let commit =
+            self.call("checkpoint", db.checkpoint(checkpoint_path(&self.session, call))).await;
+        if commit.is_some() {
+            self.session.history().end(call).commit = commit;
+        }
+    }
+
+    pub(super) async fn read_beside_writer(&mut self) {
+        if let Err(error) = self.try_read_beside_writer().await {
+            self.session.judge("a read-only open", &error);
+        }
+    }
+
+    async fn try_read_beside_writer(&mut self) -> Result<()> {
+        let kind = Kind::Prefix(Durability::Process);
+        let call =
+            self.session.history().begin("a reader beside the writer", self.id, kind, Vec::new());
+        let reader = self.open_reader().await?;
+        // After a fault it may see a failed write that a resume then takes back.
+        let is_checkable = !self.session.is_troubled();
+        // Meanwhile the writer compacts away the files that the reader needs.
+        pass(self.rng.pick(&[0, 100, 1000])).await;
+        let contents = Contents::of(&reader, &self.world).await?;
+        if is_checkable {
+            self.session.note(Event::ReadOnlyBesideWriter);
+            contents.record_in(self.session.history().end(call));
+        }
+        assert_fails!(reader.put("", "").await, Error::ReadOnly);
+        reader.close().await
+    }
+
+    /// Counts the reader until it has closed, even if this client is dropped first.
+    async fn open_reader(&mut self) -> Result<Db> {
+        let (world, options) =
+            (self.world.clone(), self.world.options(&mut self.rng).read_only(true));
+        let (sender, receiver) = oneshot::channel();
+        world.readers.fetch_add(1, Relaxed);
+        tokio::spawn(async move {
+            let opened = Db::open_with(PATH, options).await;
+            let closed = opened.as_ref().ok().map(Db::closed);
+            drop(sender.send(opened));
+            if let Some(closed) = closed {
+                closed.await;
+            }
+            world.readers.fetch_sub(1, Relaxed);
+        });
+        receiver.await.unwrap()
+    }
+}
