@@ -38,7 +38,13 @@ pub(crate) async fn ingest<K: AsRef<[u8]>, V: AsRef<[u8]>, E: From<Error>>(
     let (mut previous, mut count) = (Vec::new(), 0u64);
     loop {
         {
-            let Some(pair) = poll_fn(|cx| pairs.as_mut().poll_next(cx)).await else { break };
+            let pair = tokio::select! {
+                biased;
+                pair = poll_fn(|cx| pairs.as_mut().poll_next(cx)) => pair,
+                // The stream may never give another.
+                refusal = shared.lifecycle.refusal() => return Err(refusal.into()),
+            };
+            let Some(pair) = pair else { break };
             let (key, value) = pair?;
             let op = Op {
                 keyspace: None,
