@@ -203,3 +203,11 @@ fn example_load_and_verify_stores_a_directory_and_ends_by_itself() {
     assert!(figure("wrote") >= 3, "{report:?}");
     assert_eq!(figure("verified"), figure("wrote"));
 }
+
+#[test]
+fn example_job_queue_finishes_every_job_and_ends_by_itself() {
+    let directory = tempfile::tempdir().unwrap();
+    let report = Example::start("job_queue", directory.path(), &[]).finish();
+    assert_eq!(report[..2], ["abandoned job 1", "1: A JOB THAT ITS FIRST WORKER ABANDONS"]);
+    assert_eq!(report[2..], Vec::from_iter((2..=20).map(|id| format!("{id}: JOB {}", id - 1))));
+}

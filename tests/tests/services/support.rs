@@ -1,0 +1,58 @@
+//! What the modules of this binary share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use ebbdb::{Bytes, Clock, Keyspace, Result};
+use ebbdb_tests::{Pair, Sim, TABLE};
+use futures_util::{Stream, stream};
+
+/// The extension of value files.
+pub const VALUES: &str = "ebv";
+pub const MINUTE: Duration = Duration::from_secs(60);
+
+/// A clock that a test sets, in minutes.
+#[derive(Clone, Default)]
+pub struct Dial(Arc<AtomicU64>);
+
+impl Dial {
+    pub fn at(minute: u64) -> Self {
+        let dial = Self::default();
+        dial.set(minute);
+        dial
+    }
+
+    pub fn set(&self, minute: u64) {
+        self.0.store(minute * 60_000, SeqCst);
+    }
+}
+
+impl Clock for Dial {
+    fn unix_millis(&self) -> u64 {
+        self.0.load(SeqCst)
+    }
+}
+
+/// The size of the files with that extension.
+pub fn bytes_in(sim: &Sim, extension: &str) -> usize {
+    sim.files(extension).iter().map(|path| sim.fs.read(path).unwrap().len()).sum()
+}
+
+/// The size of all tables and value files, obsolete ones included.
+pub fn stored_bytes(sim: &Sim) -> usize {
+    bytes_in(sim, TABLE) + bytes_in(sim, VALUES)
+}
+
+pub async fn text(keyspace: &Keyspace, key: &str) -> Option<String> {
+    keyspace.get(key).await.unwrap().map(|value| String::from_utf8(value.into()).unwrap())
+}
+
+/// A counter's value. An absent one is zero.
+pub fn number(value: Option<Bytes>) -> i64 {
+    value.map_or(0, |value| i64::from_le_bytes(value[..].try_into().unwrap()))
+}
+
+pub fn stream_of(pairs: Vec<Pair>) -> impl Stream<Item = Result<Pair>> + Send {
+    stream::iter(pairs.into_iter().map(Ok))
+}
