@@ -174,7 +174,11 @@ impl Merge {
     /// Moves the leading source alone on to `probe`, past entries that the caller does not want.
     pub fn skip_to(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
         if let Some(&leader) = self.ranking.last() {
-            self.sources[leader].seek(probe, self.direction, access)?;
+            match (&mut self.sources[leader], self.direction) {
+                (Source::Run(cursor), Direction::Forward) => cursor.skip_to(probe, access)?,
+                (Source::Run(cursor), Direction::Backward) => cursor.skip_before(probe, access)?,
+                (memtable, direction) => memtable.seek(probe, direction, access)?,
+            }
             self.rank_leader();
         }
         Ok(())

@@ -410,7 +410,9 @@ impl Scan {
 
     fn leap(&mut self, access: Access) -> Step<Phase> {
         let live = self.resolve(Newest::Indirect, access)?;
-        self.merge.seek(Probe::before(&self.key), Direction::Backward, access)?;
+        while self.merge.key().is_some_and(|(key, _)| key == self.key) {
+            self.merge.skip_to(Probe::before(&self.key), access)?;
+        }
         self.skipped += u64::from(self.repeats);
         Ok(if live { Phase::Landed { found: true } } else { Phase::Enter })
     }

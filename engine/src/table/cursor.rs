@@ -174,6 +174,36 @@ impl TableCursor {
         self.seek_heading(probe, Heading::Backward, access)
     }
 
+    /// Goes on to the first entry at or after `probe`, which must lie ahead.
+    pub fn skip_to(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
+        self.skip_heading(probe, Heading::Forward, access)
+    }
+
+    /// Goes back to the last entry before `probe`, which must lie behind.
+    pub fn skip_before(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
+        self.skip_heading(probe, Heading::Backward, access)
+    }
+
+    /// Among keys that are out of order a search can land anywhere, and a scan would never end.
+    fn skip_heading(&mut self, probe: Probe<'_>, heading: Heading, access: Access) -> Step<()> {
+        let from = self.place();
+        self.seek_heading(probe, heading, access)?;
+        let Some((from, to)) = from.zip(self.place()) else { return Ok(()) };
+        let has_advanced = if heading == Heading::Forward { from < to } else { to < from };
+        if has_advanced {
+            return Ok(());
+        }
+        let table = &self.tables[from[0]];
+        let offset = table.index.slots[from[1]].extent.offset;
+        Err(table.file.damaged(offset, "a table's keys are out of order").into())
+    }
+
+    /// The table, partition, block and entry that the cursor is at.
+    fn place(&self) -> Option<[usize; 4]> {
+        let (path, _) = self.at.as_ref()?;
+        Some([path.table, path.partition_slot, path.block_slot, self.index])
+    }
+
     fn seek_heading(&mut self, probe: Probe<'_>, heading: Heading, access: Access) -> Step<()> {
         self.streak = 0;
         let table = self

@@ -7,6 +7,7 @@ mod compaction;
 mod comparator;
 mod disk_full;
 mod dropped_futures;
+mod forged_tables;
 mod huge_entries;
 mod iteration;
 mod lock;
