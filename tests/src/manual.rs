@@ -23,3 +23,35 @@ struct Options;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/shutdown.md")]
 struct Shutdown;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/testing.md")]
+struct Testing;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/backups.md")]
+struct Backups;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/bulk.md")]
+struct Bulk;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/expiry.md")]
+struct Expiry;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/keyspaces.md")]
+struct Keyspaces;
+
+#[cfg(all(doctest, feature = "metrics"))]
+#[doc = include_str!("../../docs/metrics.md")]
+struct Metrics;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/transactions.md")]
+struct Transactions;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/watch.md")]
+struct Watch;
