@@ -157,21 +157,22 @@ pub(crate) fn common_prefix_len(a: &[u8], b: &[u8]) -> usize {
 }
 
 /// Bytewise order, a word at a time: for short keys that beats a call to `memcmp`.
-#[inline]
+#[inline(always)]
 pub(crate) fn compare_bytes(a: &[u8], b: &[u8]) -> Ordering {
     let shared = a.len().min(b.len());
     if shared > 40 {
         return a.cmp(b);
     }
-    let mut at = 0;
-    while at < shared {
-        let (x, y) = (head(a, at), head(b, at));
+    let (Some(last_a), Some(last_b)) = (a[..shared].last_chunk(), b[..shared].last_chunk()) else {
+        return head(a, 0).cmp(&head(b, 0)).then(a.len().cmp(&b.len()));
+    };
+    for (x, y) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
         if x != y {
-            return x.cmp(&y);
+            return u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y));
         }
-        at += 8;
     }
-    a.len().cmp(&b.len())
+    // The last word overlaps those before it, which were equal.
+    u64::from_be_bytes(*last_a).cmp(&u64::from_be_bytes(*last_b)).then(a.len().cmp(&b.len()))
 }
 
 /// The order of tree keys: by keyspace, then by the user's comparator.

@@ -5,6 +5,7 @@ pub(crate) mod codec;
 pub(crate) mod entry;
 pub(crate) mod key;
 pub(crate) mod operator;
+pub(crate) mod prefetch;
 pub(crate) mod range_deletes;
 
 /// The version of every file that this code writes.

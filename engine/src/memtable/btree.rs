@@ -57,6 +57,7 @@ impl<'a> Tree<'a> {
     /// How many of a node's entries precede `probe`.
     #[inline]
     fn rank(self, node: Node<'a>, ranks: Ranks, probe: Probe<'_>) -> usize {
+        node.prefetch();
         let (mut low, mut high) = node.count_heads(ranks, self.head(probe.key, node.skip()));
         while low < high {
             let middle = low.midpoint(high);

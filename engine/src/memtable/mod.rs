@@ -19,7 +19,7 @@ use self::arena::Arena;
 pub(crate) use self::arena::ChunkPool;
 use self::btree::Tree;
 use self::filter::Filter;
-use self::node::{Nodes, OwnedPlace, Place};
+use self::node::{Nodes, OwnedPlace, Place, Stored};
 pub(crate) use self::writer::MemtableWriter;
 use crate::encoding::entry::{Entry, Probe, SeqNo, Time};
 use crate::encoding::key::{Order, Span};
@@ -29,6 +29,7 @@ use crate::stats::Padded;
 
 #[derive(Default)]
 struct Totals {
+    last_seq: AtomicU64,
     bytes: AtomicUsize,
     entries: AtomicUsize,
     deletes: AtomicUsize,
@@ -71,6 +72,11 @@ impl Memtable {
     /// The memory in use, with all overhead.
     pub fn bytes(&self) -> usize {
         self.totals.0.bytes.load(Relaxed)
+    }
+
+    /// The last sequence number that it holds, or else the last before it.
+    pub fn last_seq(&self) -> SeqNo {
+        self.base_seq.max(SeqNo(self.totals.0.last_seq.load(Relaxed)))
     }
 
     /// The number of entries, not counting range deletes.
@@ -119,6 +125,12 @@ impl Memtable {
         self.entries() > 0
             && tree.last_before(span.start.probe()).is_none()
             && tree.first_from(span.end.probe()).is_none()
+    }
+
+    /// The entries after `seq`, newest first.
+    pub fn newer_than(&self, seq: SeqNo) -> impl Iterator<Item = Entry<'_>> {
+        let stored = std::iter::successors(self.nodes.0.newest(), |stored| stored.previous());
+        stored.map(Stored::entry).take_while(move |entry| entry.tag.seq() > seq)
     }
 
     /// The newest version of `probe`'s key that is no newer than its sequence number.

@@ -13,6 +13,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::arena::{ALIGNMENT, Arena, Lane};
 use crate::encoding::entry::{Entry, Tag};
+use crate::encoding::prefetch::prefetch;
+use crate::stats::Padded;
 
 pub(super) const SLOTS: usize = 15;
 
@@ -20,6 +22,8 @@ pub(super) const SLOTS: usize = 15;
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
 struct EntryHeader {
+    /// The entry that was stored before this one.
+    previous: *mut EntryHeader,
     tag: u64,
     key_len: u32,
     value_len: u32,
@@ -30,10 +34,16 @@ pub(super) struct Stored<'a>(NonNull<EntryHeader>, PhantomData<&'a [u8]>);
 
 impl<'a> Stored<'a> {
     #[inline]
+    pub fn previous(self) -> Option<Self> {
+        // SAFETY: `Allocator::entry` wrote the header.
+        NonNull::new(unsafe { self.0.read() }.previous).map(|entry| Self(entry, PhantomData))
+    }
+
+    #[inline]
     pub fn entry(self) -> Entry<'a> {
         // SAFETY: `Allocator::entry` wrote the header and that many bytes after it.
         unsafe {
-            let EntryHeader { tag, key_len, value_len } = self.0.read();
+            let EntryHeader { tag, key_len, value_len, .. } = self.0.read();
             let key = self.0.add(1).cast::<u8>().as_ptr();
             Entry {
                 key: slice::from_raw_parts(key, key_len as usize),
@@ -128,6 +138,11 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
+    pub fn prefetch(self) {
+        prefetch(self.0.addr().get(), size_of::<Inner>());
+    }
+
+    #[inline]
     pub fn skip(self) -> usize {
         self.leaf().skip as usize
     }
@@ -168,15 +183,28 @@ impl<'a> Node<'a> {
     }
 }
 
+/// Changes with every write, so it is kept off the cache line of the root.
+struct Writer {
+    arena: parking_lot::Mutex<Arena>,
+    newest: AtomicPtr<EntryHeader>,
+}
+
 /// The root of a tree and the arena that it lives in.
 pub(super) struct Nodes {
     root: Link,
-    arena: parking_lot::Mutex<Arena>,
+    writer: Padded<Writer>,
 }
 
 impl Nodes {
     pub fn new(arena: Arena) -> Self {
-        Self { root: Link::default(), arena: arena.into() }
+        Self {
+            root: Link::default(),
+            writer: Padded(Writer { arena: arena.into(), newest: AtomicPtr::default() }),
+        }
+    }
+
+    pub fn newest(&self) -> Option<Stored<'_>> {
+        NonNull::new(self.writer.0.newest.load(Acquire)).map(|entry| Stored(entry, PhantomData))
     }
 
     #[inline]
@@ -187,13 +215,18 @@ impl Nodes {
     /// The right to change the tree.
     #[inline]
     pub fn allocator(&self) -> Allocator<'_> {
-        Allocator { root: &self.root, arena: self.arena.lock() }
+        Allocator {
+            root: &self.root,
+            newest: &self.writer.0.newest,
+            arena: self.writer.0.arena.lock(),
+        }
     }
 }
 
 /// Every node and entry passed to it must come from the same `Nodes`.
 pub(super) struct Allocator<'a> {
     root: &'a Link,
+    newest: &'a AtomicPtr<EntryHeader>,
     arena: parking_lot::MutexGuard<'a, Arena>,
 }
 
@@ -208,7 +241,12 @@ impl<'a> Allocator<'a> {
         let len = |[a, b]: [&[u8]; 2]| {
             u32::try_from(a.len() + b.len()).expect("entries are limited in size")
         };
-        let header = EntryHeader { tag: tag.0, key_len: len(key), value_len: len(value) };
+        let header = EntryHeader {
+            previous: self.newest.load(Relaxed),
+            tag: tag.0,
+            key_len: len(key),
+            value_len: len(value),
+        };
         let bytes = size_of::<EntryHeader>() + header.key_len as usize + header.value_len as usize;
         let start = self.arena.allocate(Lane::Entries, bytes).cast::<EntryHeader>();
         // SAFETY: the memory is ours alone and has room for all of it; the header is packed.
@@ -220,6 +258,7 @@ impl<'a> Allocator<'a> {
                 at = at.add(part.len());
             }
         }
+        self.newest.store(start.as_ptr(), Release);
         Stored(start, PhantomData)
     }
 

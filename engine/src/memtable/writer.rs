@@ -138,6 +138,7 @@ impl Drop for MemtableWriter<'_> {
             + memtable.filter.get().map_or(0, Filter::bytes)
             + memtable.range_deletes().map_or(0, |deletes| deletes.memory_bytes());
         memtable.totals.0.bytes.store(bytes, Relaxed);
+        memtable.totals.0.last_seq.store(self.last_seq.0, Relaxed);
         memtable.totals.0.entries.store(self.entries, Relaxed);
         memtable.totals.0.deletes.store(self.deletes, Relaxed);
     }

@@ -18,6 +18,9 @@ use crate::table::{Caching, Table};
 
 /// More keys or entries than this would hold up a runtime worker.
 const INLINE_STEPS_MAX: usize = 512;
+/// Up to these, the writes since the snapshot are gone through instead of each span.
+const FEW_WRITES: usize = 512;
+const FEW_SPANS: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct ReadSet {
@@ -138,7 +141,14 @@ impl ReadSet {
             view.levels.runs.iter().filter(|run| {
                 run.overlapping(span, order).iter().any(|table| self.is_newer(table))
             });
-        let mut merge = Merge::new(order, view.memtables(), runs, Caching::Bypass);
+        // Few writes are quicker to go through than the span, which may be full of tombstones.
+        let writes = || view.memtables().flat_map(|memtable| memtable.newer_than(self.since));
+        let are_few = self.spans.len() <= FEW_SPANS && writes().nth(FEW_WRITES).is_none();
+        if are_few && writes().any(|entry| span.contains(entry.key, order)) {
+            return Ok(true);
+        }
+        let mut merge =
+            Merge::new(order, view.memtables().filter(|_| !are_few), runs, Caching::Bypass);
         merge.seek(span.start.probe(), Direction::Forward, access)?;
         while let Some((_, tag)) = merge.key().filter(|(key, _)| order.is_before(key, &span.end)) {
             if tag.seq() > self.since {

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::dead_runs::Trail;
 use super::merge::{Direction, Merge};
 use super::view::View;
 use crate::encoding::codec::replace;
@@ -66,6 +67,8 @@ enum Phase {
     /// Forward: the merge is at a version of the key in `at`, or in `key`, that must be passed.
     PassPosition,
     PassKey,
+    /// Forward: the keys from `key` up to `jump_to` are known to be dead.
+    Jump,
     /// Backward: the merge is at the oldest version of a key.
     Enter,
     /// Backward: reading the versions of `key`, oldest first. The last one decides.
@@ -97,6 +100,8 @@ pub(crate) struct Scan {
     value_is_copied: bool,
     repeats: u32,
     failure: Option<Box<Error>>,
+    trail: Trail,
+    jump_to: Option<Cut>,
     /// Without this, large values are not read, and the value of a pair is undefined.
     pub wants_values: bool,
     /// When the first of the values that were found expires.
@@ -127,6 +132,8 @@ impl Scan {
             value_is_copied: false,
             repeats: 0,
             failure: None,
+            trail: Trail::default(),
+            jump_to: None,
             skipped: 0,
         }
     }
@@ -175,6 +182,7 @@ impl Scan {
     /// Begins a move without relying on where the merge is.
     fn restart(&mut self, wanted: Move) {
         (self.pending, self.repeats, self.failure) = (Some(wanted), 0, None);
+        self.trail = Trail::default();
         (self.direction, self.phase) = match (wanted, self.position) {
             (Move::Seek, _) => (Direction::Forward, Phase::Seek(Origin::Target)),
             (Move::Step(direction), Position::At) => (direction, Phase::Seek(Origin::Position)),
@@ -201,7 +209,15 @@ impl Scan {
                 Phase::Gather { newest } => self.gather(newest, access)?,
                 Phase::Leap => self.leap(access)?,
                 Phase::Seek(origin) => self.seek(origin, access)?,
-                Phase::Landed { .. } => return Ok(true),
+                Phase::Jump => self.jump(access)?,
+                Phase::Landed { found } => {
+                    if !self.trail.is_empty() {
+                        let end =
+                            || if found { Cut::before(&*self.key) } else { self.span.end.clone() };
+                        self.trail.finish(end, self.moment, &self.view);
+                    }
+                    return Ok(true);
+                }
             };
         }
         Ok(false)
@@ -306,12 +322,25 @@ impl Scan {
             return Ok(if self.skip_deleted_extent(access)? {
                 Phase::Find
             } else {
-                Phase::PassKey
+                self.meet_dead_key()
             });
         }
         self.value_is_copied = false;
         let is_live = tag.is(Kind::Put) || !tag.is(Kind::Delete) && self.resolve_current(access)?;
-        Ok(if is_live { Phase::Landed { found: true } } else { Phase::PassKey })
+        Ok(if is_live { Phase::Landed { found: true } } else { self.meet_dead_key() })
+    }
+
+    #[inline]
+    fn meet_dead_key(&mut self) -> Phase {
+        self.jump_to = self.trail.extend(&self.key, self.moment, &self.view);
+        if self.jump_to.is_some() { Phase::Jump } else { Phase::PassKey }
+    }
+
+    fn jump(&mut self, access: Access) -> Step<Phase> {
+        if let Some(cut) = &self.jump_to {
+            self.merge.seek(cut.probe(), Direction::Forward, access)?;
+        }
+        Ok(Phase::Find)
     }
 
     /// Whether the merge's entry, which is the newest of `key`, gives a value.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::dead_runs::DeadRuns;
 use super::lookup::Lookup;
 use crate::encoding::entry::{Moment, SeqNo, Time};
 use crate::encoding::key::Order;
@@ -28,11 +29,19 @@ pub(crate) struct View {
     pub active: Arc<Memtable>,
     pub sealed: Option<Sealed>,
     pub levels: Arc<Levels>,
+    pub dead_runs: Arc<DeadRuns>,
 }
 
 impl View {
     pub fn new(store: &Arc<Store>, active: Arc<Memtable>, levels: Arc<Levels>) -> Self {
-        Self { store: Arc::clone(store), uncommitted: None, active, sealed: None, levels }
+        Self {
+            store: Arc::clone(store),
+            uncommitted: None,
+            active,
+            sealed: None,
+            levels,
+            dead_runs: Arc::default(),
+        }
     }
 
     #[inline]

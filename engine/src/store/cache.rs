@@ -6,15 +6,20 @@
 //! algorithm.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+
+use crate::stats::Padded;
 
 /// Evicted buffers are used again. Left to the allocator, they would pile up in the heaps of
 /// threads that have stopped reading, and the process would outgrow the budget.
 const SPARE_BUFFERS_MAX: usize = 16;
 const SPARE_BUFFER_BYTES_MAX: usize = 32 << 10;
+
+/// A miss is recent until this part of the cache's blocks has been missed since.
+const RECENT_MISS_DIVISOR: usize = 16;
 
 /// Something with slots that the cache can empty.
 pub(crate) trait Parent: Send + Sync {
@@ -81,11 +86,12 @@ pub(crate) struct Cache {
     capacity: usize,
     used: Arc<AtomicUsize>,
     clock: Mutex<Clock>,
+    misses: Padded<AtomicU32>,
 }
 
 impl Cache {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, used: Arc::default(), clock: Mutex::default() }
+        Self { capacity, used: Arc::default(), clock: Mutex::default(), misses: Padded::default() }
     }
 
     pub fn used(&self) -> usize {
@@ -93,8 +99,22 @@ impl Cache {
     }
 
     /// Whether a thing of this size is small enough to be worth a place.
-    pub fn takes(&self, bytes: usize) -> bool {
+    pub fn fits(&self, bytes: usize) -> bool {
         bytes <= self.capacity / 8
+    }
+
+    /// Whether a block of about this size, which was just missed, gets a place.
+    ///
+    /// A full cache takes only one that was missed a short while ago too. Replacing a block costs more
+    /// than reading it, and gains nothing if reads are spread evenly or sweep through.
+    #[inline]
+    pub fn wants(&self, bytes: usize, last_miss: &AtomicU32) -> bool {
+        if self.used() + 2 * bytes <= self.capacity {
+            return true;
+        }
+        let now = self.misses.0.fetch_add(1, Relaxed);
+        let (before, blocks) = (last_miss.swap(now, Relaxed), self.capacity / bytes.max(1));
+        before != 0 && now.wrapping_sub(before) as usize <= (blocks / RECENT_MISS_DIVISOR).max(8)
     }
 
     pub fn charge(&self, bytes: usize) -> Charge {

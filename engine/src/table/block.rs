@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
 use crate::encoding::entry::{Entry, Kind, Probe, SeqNo, Tag};
-use crate::encoding::key::{Order, common_prefix_len, compare_bytes};
+use crate::encoding::key::{Order, common_prefix_len, compare_bytes, head};
 
 const HEADER_BYTES: usize = 10;
 
@@ -77,6 +77,10 @@ impl Block {
         if block.data.len() - block.values_at == value_start { Ok(block) } else { Err(BAD) }
     }
 
+    pub fn address(&self) -> usize {
+        self.data.as_ptr().addr()
+    }
+
     pub fn into_buffer(self) -> Vec<u8> {
         self.data
     }
@@ -118,7 +122,7 @@ impl Block {
     }
 
     /// An entry's key without the prefix, its tag, and where its value lies.
-    #[inline]
+    #[inline(always)]
     pub fn parts(&self, index: usize) -> (&[u8], Tag, Range<usize>) {
         let (key_start, value_start) =
             index.checked_sub(1).map_or((0, 0), |before| self.ends(before));
@@ -141,7 +145,44 @@ impl Block {
     /// The index of the first entry that does not precede `probe`.
     #[inline]
     pub fn search(&self, probe: Probe<'_>, order: &Order) -> usize {
-        self.search_within(probe, order, |_| 0..self.count)
+        self.search_within(probe, order, |key| {
+            if order.is_bytewise() { self.with_head(head(key, 0)) } else { 0..self.count }
+        })
+    }
+
+    /// The first eight bytes of an entry's key without the prefix.
+    #[inline]
+    fn head(&self, index: usize) -> u64 {
+        let start = self.keys_at
+            + index.checked_sub(1).map_or(0, |before| self.ends(before).0)
+            + usize::from(self.tag_width);
+        let end = self.keys_at + self.ends(index).0;
+        match self.data[start..].first_chunk() {
+            Some(word) => {
+                u64::from_be_bytes(*word) & !u64::MAX.unbounded_shr(8 * (end - start).min(8) as u32)
+            }
+            None => head(&self.data[start..end], 0),
+        }
+    }
+
+    /// The entries with this head. The search has no branch to mispredict.
+    #[inline]
+    fn with_head(&self, wanted: u64) -> Range<usize> {
+        let (mut start, mut len) = (0, self.count);
+        while len > 1 {
+            let half = len / 2;
+            start = std::hint::select_unpredictable(
+                self.head(start + half - 1) < wanted,
+                start + half,
+                start,
+            );
+            len -= half;
+        }
+        start += usize::from(self.head(start) < wanted);
+        match (start..self.count).take(2).take_while(|index| self.head(*index) == wanted).count() {
+            2 => start..self.count,
+            ties => start..start + ties,
+        }
     }
 
     /// As `search`. Given the probe's key without the prefix, `narrow` says where to look.
@@ -176,7 +217,9 @@ impl Block {
     pub fn get<'a>(&'a self, probe: Probe<'a>, order: &Order) -> Option<Entry<'a>> {
         let index = Some(self.search(probe, order)).filter(|index| *index < self.count)?;
         let (suffix, tag, value) = self.parts(index);
-        let matches = probe.key.strip_prefix(self.prefix()) == Some(suffix);
+        let (front, rest) = probe.key.split_at_checked(self.prefix().len())?;
+        let matches =
+            compare_bytes(rest, suffix).is_eq() && compare_bytes(front, self.prefix()).is_eq();
         matches.then(|| Entry { key: probe.key, tag, value: &self.data[value] })
     }
 }

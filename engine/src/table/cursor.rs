@@ -2,6 +2,7 @@
 //!
 //! A move loads all that it needs before it changes anything, so one that stops can be repeated.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,6 +21,14 @@ const READ_AHEAD_FROM_BLOCKS: usize = 3;
 const READ_AHEAD_BYTES_MAX: usize = 64 << 10;
 /// After this many it stops filling the cache, so that a long scan does not empty it for others.
 const FILL_BLOCKS_MAX: usize = 64;
+
+const SPARE_BUFFERS_MAX: usize = 8;
+const SPARE_BUFFER_BYTES_MAX: usize = 16 << 10;
+
+thread_local! {
+    /// Buffers of uncached blocks, passed on from cursor to cursor while they are warm.
+    static SPARE_BUFFERS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Caching {
@@ -313,15 +322,20 @@ impl TableCursor {
     }
 
     fn load(&mut self, path: &Path, heading: Heading, access: Access) -> Step<Arc<Block>> {
-        let (file, fill) = (&self.tables[path.table].file, self.caching_now() == Caching::Fill);
+        let file = &self.tables[path.table].file;
         let store = file.store();
         if let Some(block) = path.partition.cached_block(path.block_slot) {
             store.counters.cache_hits.add(1);
             return Ok(block);
         }
         let extent = path.partition.index.slots[path.block_slot].extent;
+        let fill = self.caching_now() == Caching::Fill
+            && path.partition.wants_cached(path.block_slot, store);
         let mut buffer =
             if fill { store.cache.spare_buffer() } else { std::mem::take(&mut self.spare_buffer) };
+        if buffer.capacity() == 0 {
+            buffer = SPARE_BUFFERS.with_borrow_mut(Vec::pop).unwrap_or_default();
+        }
         let len = (extent.len as usize).saturating_mul(self.streak).min(READ_AHEAD_BYTES_MAX);
         if self.streak >= READ_AHEAD_FROM_BLOCKS && len > extent.len as usize {
             let frame = self.read_ahead.frame(file, extent, (heading, len), access)?;
@@ -330,10 +344,28 @@ impl TableCursor {
         } else {
             read_frame(file, extent, access, &mut buffer)?;
         }
-        let block = path.partition.decode_block(buffer, file, extent)?;
+        let block = Arc::new(path.partition.decode_block(buffer, file, extent)?);
         if fill {
             path.partition.cache_block(path.block_slot, &block, &store.cache);
         }
         Ok(block)
+    }
+}
+
+impl Drop for TableCursor {
+    fn drop(&mut self) {
+        let held =
+            self.at.take().and_then(|(_, block)| Arc::into_inner(block)).map(Block::into_buffer);
+        for buffer in held.into_iter().chain([std::mem::take(&mut self.spare_buffer)]) {
+            // It fails only while the thread ends.
+            let _ = SPARE_BUFFERS.try_with(|spare| {
+                let mut spare = spare.borrow_mut();
+                if spare.len() < SPARE_BUFFERS_MAX
+                    && (1..=SPARE_BUFFER_BYTES_MAX).contains(&buffer.capacity())
+                {
+                    spare.push(buffer);
+                }
+            });
+        }
     }
 }

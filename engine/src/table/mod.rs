@@ -169,7 +169,7 @@ impl Table {
             return Ok(None);
         }
         let Some(slot) = partition.index.search(probe, order) else { return Ok(None) };
-        Ok(partition.block(slot, &self.file, access)?.get(probe, order).map(visit))
+        partition.with_block(slot, &self.file, access, |block| block.get(probe, order).map(visit))
     }
 
     /// About how much of the table's weight lies in `span`, to the block.

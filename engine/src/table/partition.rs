@@ -1,8 +1,10 @@
 //! The filter and the index of a stretch of blocks: the unit in which they are loaded and cached.
 
+use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::block::Block;
 use super::bloom::Bloom;
@@ -10,15 +12,35 @@ use super::frame::{Extent, read_frame};
 use super::index::Index;
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
 use crate::encoding::entry::SeqNo;
+use crate::encoding::prefetch::prefetch;
 use crate::store::cache::{Cache, Charge, Parent, Recency};
 use crate::store::open_files::StoredFile;
-use crate::store::{Access, Step};
+use crate::store::{Access, Step, Store};
+
+/// The header, the ends and the keys of a typical block.
+const SEARCHED_BYTES: usize = 448;
+const SCRATCH_BYTES_MAX: usize = 32 << 10;
 
 #[derive(Debug)]
 pub(super) struct BlockSlot {
     pub extent: Extent,
     recency: Recency,
+    last_miss: AtomicU32,
+    /// Where the cached block's bytes lie, so that they can be on their way while the slot is locked.
+    address: AtomicUsize,
     block: Mutex<Option<Arc<Block>>>,
+}
+
+impl BlockSlot {
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, Option<Arc<Block>>> {
+        let address = self.address.load(Relaxed);
+        if address != 0 {
+            prefetch(address, SEARCHED_BYTES);
+            self.recency.touch(1);
+        }
+        self.block.lock()
+    }
 }
 
 #[derive(Debug)]
@@ -36,6 +58,8 @@ impl Partition {
         let index = Index::decode(input, seq_offset, |extent| BlockSlot {
             extent,
             recency: Recency::default(),
+            last_miss: AtomicU32::new(0),
+            address: AtomicUsize::new(0),
             block: Mutex::new(None),
         })?;
         if index.slots.is_empty() {
@@ -47,47 +71,55 @@ impl Partition {
 
     #[inline]
     pub fn cached_block(&self, slot: usize) -> Option<Arc<Block>> {
-        let slot = &self.index.slots[slot];
-        let block = slot.block.lock().clone()?;
-        slot.recency.touch(1);
-        Some(block)
+        self.index.slots[slot].lock().clone()
     }
 
-    /// The block from the cache, or else from the file and then cached.
+    /// Whether the cache would take the block, which was just missed.
     #[inline]
-    pub fn block(
+    pub fn wants_cached(&self, slot: usize, store: &Store) -> bool {
+        let slot = &self.index.slots[slot];
+        store.cache.wants(store.config.block_bytes.max(slot.extent.len as usize), &slot.last_miss)
+    }
+
+    /// Shows `visit` the block, from the cache or else from the file.
+    #[inline]
+    pub fn with_block<T>(
         self: &Arc<Self>,
         slot: usize,
         file: &StoredFile,
         access: Access,
-    ) -> Step<Arc<Block>> {
+        visit: impl FnOnce(&Block) -> T,
+    ) -> Step<T> {
+        thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         let store = file.store();
-        if let Some(block) = self.cached_block(slot) {
+        if let Some(block) = &*self.index.slots[slot].lock() {
             store.counters.cache_hits.add(1);
-            return Ok(block);
+            return Ok(visit(block));
         }
-        let (extent, mut buffer) = (self.index.slots[slot].extent, store.cache.spare_buffer());
+        let (extent, is_wanted) = (self.index.slots[slot].extent, self.wants_cached(slot, store));
+        let mut buffer = if is_wanted { store.cache.spare_buffer() } else { SCRATCH.take() };
         read_frame(file, extent, access, &mut buffer)?;
         let block = self.decode_block(buffer, file, extent)?;
-        self.cache_block(slot, &block, &store.cache);
-        Ok(block)
+        let visited = visit(&block);
+        if is_wanted {
+            self.cache_block(slot, &Arc::new(block), &store.cache);
+        } else if block.memory_bytes() <= SCRATCH_BYTES_MAX {
+            SCRATCH.set(block.into_buffer());
+        }
+        Ok(visited)
     }
 
     /// Decodes a block that was just read from `file`.
-    pub fn decode_block(
-        &self,
-        buffer: Vec<u8>,
-        file: &StoredFile,
-        extent: Extent,
-    ) -> Step<Arc<Block>> {
+    pub fn decode_block(&self, buffer: Vec<u8>, file: &StoredFile, extent: Extent) -> Step<Block> {
         file.store().counters.cache_misses.add(1);
         let block = Block::decode(buffer, self.index.seq_offset());
-        Ok(Arc::new(block.map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?))
+        Ok(block.map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?)
     }
 
     pub fn cache_block(self: &Arc<Self>, slot: usize, block: &Arc<Block>, cache: &Cache) {
         let mut cached = self.index.slots[slot].block.lock();
-        if cached.is_none() && cache.takes(block.memory_bytes()) {
+        if cached.is_none() && cache.fits(block.memory_bytes()) {
+            self.index.slots[slot].address.store(block.address(), Relaxed);
             *cached = Some(Arc::clone(block));
             self.charge.add(block.memory_bytes());
             drop(cached);
@@ -103,6 +135,7 @@ impl Parent for Partition {
 
     fn evict(&self, slot: usize) -> Option<Vec<u8>> {
         let block = self.index.slots[slot].block.lock().take()?;
+        self.index.slots[slot].address.store(0, Relaxed);
         self.charge.subtract(block.memory_bytes());
         Arc::into_inner(block).map(Block::into_buffer)
     }
