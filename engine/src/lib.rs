@@ -45,6 +45,8 @@ mod clock;
 mod error;
 #[cfg(feature = "metrics")]
 mod export;
+#[cfg(test)]
+mod microbench;
 mod options;
 mod stats;
 

@@ -187,7 +187,7 @@ impl Options {
         Self { memory_budget: bytes, ..self }
     }
 
-    /// The size in bytes at which a memtable is flushed; there are two at most. Default: a quarter
+    /// The size in bytes at which a memtable is flushed; there are two at most. Default: an eighth
     /// of the budget, up to 256 MiB. From 1 KiB to a third of the budget.
     pub fn write_buffer_size(self, bytes: usize) -> Self {
         Self { write_buffer_size: Some(bytes), ..self }
@@ -221,19 +221,20 @@ impl Options {
         Self { table_size: Some(bytes), ..self }
     }
 
-    /// The number of level-0 tables that starts a compaction. Default: 4. From 1 to 100,000.
+    /// The number of level-0 tables that starts a compaction. From 1 to 100,000. Default: 6, or
+    /// fewer once the database has been read for a while and not written.
     ///
     /// The three triggers must not descend. Those left unset move to fit the others.
     pub fn level0_compaction_trigger(self, tables: usize) -> Self {
         Self { level0_compaction_trigger: Some(tables), ..self }
     }
 
-    /// The number of level-0 tables from which writes keep pace with compaction. Default: 8.
+    /// The number of level-0 tables from which writes keep pace with compaction. Default: 12.
     pub fn level0_slowdown_trigger(self, tables: usize) -> Self {
         Self { level0_slowdown_trigger: Some(tables), ..self }
     }
 
-    /// The number of level-0 tables at which writes wait. Default: 16.
+    /// The number of level-0 tables at which writes wait. Default: 24.
     pub fn level0_stop_trigger(self, tables: usize) -> Self {
         Self { level0_stop_trigger: Some(tables), ..self }
     }
@@ -244,7 +245,7 @@ impl Options {
 
     pub(crate) fn check(&self) -> Result<Config> {
         let budget = within("memory_budget", self.memory_budget, MIB..=usize::MAX)?;
-        let write_buffer = self.write_buffer_size.unwrap_or((budget / 4).min(256 * MIB));
+        let write_buffer = self.write_buffer_size.unwrap_or((budget / 8).min(256 * MIB));
         let write_buffer = within("write_buffer_size", write_buffer, KIB..=budget / 3)?;
         let table_size = self.table_size.unwrap_or((write_buffer / 2).clamp(64 * KIB, 1024 * MIB));
         let queue_bytes = (budget / 64).min(4 * MIB);
@@ -319,9 +320,14 @@ impl Options {
         }
         let stop = self.level0_stop_trigger;
         let most = self.level0_slowdown_trigger.or(stop).unwrap_or(usize::MAX);
-        let compaction = self.level0_compaction_trigger.unwrap_or(most.min(4));
+        let compaction = self.level0_compaction_trigger.unwrap_or(most.min(6));
         let slowdown = self.level0_slowdown_trigger.unwrap_or((2 * compaction).max(8).min(most));
-        Ok(Level0Triggers { compaction, slowdown, stop: stop.unwrap_or((2 * slowdown).max(16)) })
+        Ok(Level0Triggers {
+            compaction,
+            slowdown,
+            stop: stop.unwrap_or((2 * slowdown).max(16)),
+            follows_reads: self.level0_compaction_trigger.is_none(),
+        })
     }
 }
 
@@ -352,6 +358,8 @@ pub(crate) struct Level0Triggers {
     pub compaction: usize,
     pub slowdown: usize,
     pub stop: usize,
+    /// Whether reads alone can start a compaction.
+    pub follows_reads: bool,
 }
 
 /// Checked options, with everything derived.

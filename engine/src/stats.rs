@@ -118,12 +118,13 @@ pub(crate) struct SpreadCounter {
 }
 
 impl SpreadCounter {
+    /// Returns this thread's part of the total before.
     #[inline]
-    pub fn add(&self, amount: u64) {
+    pub fn add(&self, amount: u64) -> u64 {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-        self.parts[THREAD.with(|thread| *thread) % self.parts.len()].0.fetch_add(amount, Relaxed);
         self.mirror.add(amount);
+        self.parts[THREAD.with(|thread| *thread) % self.parts.len()].0.fetch_add(amount, Relaxed)
     }
 
     pub fn get(&self) -> u64 {

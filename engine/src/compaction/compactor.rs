@@ -35,6 +35,9 @@ async fn compact_by_need(context: &Arc<Context>) -> Result<bool> {
     let next_expiry = levels.all().map(|(_, table)| table.summary.expiry.next_after(now)).min();
     context.next_expiry.store(next_expiry.map_or(u64::MAX, |time| time.0), SeqCst);
     let due = pick(&levels, context.config(), context.snapshots.oldest(now));
+    let is_wanted_by_reads = context.lull.take_compaction() && levels.level0_runs > 0;
+    let due = due
+        .or_else(|| is_wanted_by_reads.then(|| Compaction::of_level0(&levels, context.config())));
     drop(levels);
     let Some(compaction) = due.filter(|_| context.lifecycle.check_writable().is_ok()) else {
         return Ok(false);

@@ -67,7 +67,7 @@ impl Compaction {
     }
 
     /// Only the oldest tables may leave level 0, or older entries would end up above newer ones.
-    fn of_level0(levels: &Levels, config: &Config) -> Self {
+    pub(super) fn of_level0(levels: &Levels, config: &Config) -> Self {
         let tables = levels.tables(0);
         let base = targets(levels, config).iter().position(Option::is_some).unwrap_or(LAST_LEVEL);
         let output_level = base.min(next_filled_level(levels, 0));

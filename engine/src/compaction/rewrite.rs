@@ -23,6 +23,8 @@ use crate::table::{Built, Caching};
 
 /// About half a millisecond of work. Paced writers and a deadline wait for one slice.
 const SLICE_BYTES_MAX: usize = 512 << 10;
+/// After this much the thread offers its core, for which a runtime worker may be waiting.
+const YIELD_BYTES: usize = 128 << 10;
 /// What an entry costs in time, beside its bytes.
 const ENTRY_EFFORT_BYTES: usize = 72;
 /// So many operands are worth a read from the levels below, to replace them with their value.
@@ -156,10 +158,14 @@ impl Rewrite {
     }
 
     pub fn run_slice(&mut self) -> Result<()> {
-        let mut effort = 0;
+        let (mut effort, mut yielded_at) = (0, 0);
         while effort < self.slice_bytes
             && let Some(entry) = self.merge.entry()
         {
+            if effort - yielded_at > YIELD_BYTES {
+                yielded_at = effort;
+                std::thread::yield_now();
+            }
             effort += entry.key.len() + entry.value.len() + ENTRY_EFFORT_BYTES;
             if compare_bytes(entry.key, &self.key).is_ne() {
                 replace(&mut self.key, entry.key);

@@ -12,6 +12,8 @@ use crate::store::directory::{FileId, FileKind, NamedFile};
 const GROWTH_BYTES: std::ops::RangeInclusive<u64> = 16 << 10..=4 << 20;
 /// Larger payloads are written from where they are, instead of being copied behind their header.
 const COPY_BYTES_MAX: usize = 1 << 20;
+const SMALL_SYNC_BYTES: u64 = 16 << 10;
+const ZEROED_BYTES: u64 = 256 << 10;
 
 #[derive(Debug)]
 pub(crate) struct LogWriter {
@@ -19,6 +21,7 @@ pub(crate) struct LogWriter {
     file: NamedFile,
     len: u64,
     allocated: u64,
+    zeroed: u64,
     /// How far this log is durable, if the one before it is too.
     synced: Option<u64>,
     /// The payload of the first record, until that is written.
@@ -43,6 +46,7 @@ impl LogWriter {
             file,
             len,
             allocated: len,
+            zeroed: len,
             synced: None,
             start: None,
             has_predecessor: false,
@@ -131,6 +135,21 @@ impl LogWriter {
         self.file.write_at(&self.buffer, self.len)?;
         self.len = payload_at + bytes as u64;
         Ok(())
+    }
+
+    /// Ahead of small synced writes, puts real zeros in the place of reserved room. A sync then has
+    /// no block to mark as used, and takes one trip to the disk instead of two.
+    pub fn prepare_for_syncs(&mut self) {
+        let is_small =
+            self.synced.is_some_and(|synced| (1..=SMALL_SYNC_BYTES).contains(&(self.len - synced)));
+        let (from, to) = (self.zeroed.max(self.len), self.allocated.min(self.len + ZEROED_BYTES));
+        if is_small && from < to.min(self.len + SMALL_SYNC_BYTES) {
+            self.buffer.clear();
+            self.buffer.resize((to - from) as usize, 0);
+            // As with preallocation, only speed depends on it.
+            let _ = self.file.write_at(&self.buffer, from);
+            self.zeroed = to;
+        }
     }
 
     /// Syncs what was appended. The log before this one must be durable already.

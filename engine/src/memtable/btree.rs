@@ -11,6 +11,8 @@ use super::node::{Allocator, Item, Node, Nodes, Place, Ranks, SLOTS, Stored};
 use crate::encoding::entry::{Entry, Probe};
 use crate::encoding::key::{Order, common_prefix_len, head};
 
+pub(super) const WARMED_KEYS_MAX: usize = 16;
+
 #[derive(Clone, Copy)]
 pub(super) struct Tree<'a> {
     pub nodes: &'a Nodes,
@@ -57,7 +59,6 @@ impl<'a> Tree<'a> {
     /// How many of a node's entries precede `probe`.
     #[inline]
     fn rank(self, node: Node<'a>, ranks: Ranks, probe: Probe<'_>) -> usize {
-        node.prefetch();
         let (mut low, mut high) = node.count_heads(ranks, self.head(probe.key, node.skip()));
         while low < high {
             let middle = low.midpoint(high);
@@ -75,6 +76,7 @@ impl<'a> Tree<'a> {
     fn locate(self, probe: Probe<'_>) -> Option<(Place<'a>, Option<Stored<'a>>)> {
         let (mut node, mut next) = (self.nodes.root()?, None);
         loop {
+            node.prefetch();
             let ranks = node.ranks();
             let rank = self.rank(node, ranks, probe);
             let Some(child) = node.child(ranks, rank) else {
@@ -107,14 +109,31 @@ impl<'a> Tree<'a> {
         if place.rank + 1 < place.ranks.len() {
             return Some(Place { rank: place.rank + 1, ..place });
         }
-        self.first_from(probe_past(place.entry()))
+        self.first_from(probe_past(place.entry())).inspect(|next| next.prefetch_entries())
     }
 
     #[inline]
     pub fn previous(self, place: Place<'a>) -> Option<Place<'a>> {
         match place.rank.checked_sub(1) {
             Some(rank) => Some(Place { rank, ..place }),
-            None => self.last_before(probe_at(place.entry())),
+            None => {
+                self.last_before(probe_at(place.entry())).inspect(|next| next.prefetch_entries())
+            }
+        }
+    }
+
+    /// Starts to load the leaves of `keys`. The searches take turns, so their cache misses overlap.
+    #[inline]
+    pub fn warm(self, keys: &[&[u8]]) {
+        let Some(root) = self.nodes.root() else { return };
+        let mut nodes = [root; WARMED_KEYS_MAX];
+        for _ in 0..root.height() {
+            for (node, key) in nodes.iter_mut().zip(keys) {
+                let ranks = node.ranks();
+                *node =
+                    node.child(ranks, self.rank(*node, ranks, Probe::before(key))).unwrap_or(*node);
+                node.prefetch();
+            }
         }
     }
 

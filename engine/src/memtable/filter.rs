@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::encoding::prefetch::prefetch;
+
 /// All bits of a key lie in one word. Publishing a write publishes its bits.
 pub(super) struct Filter(Box<[AtomicU64]>);
 
@@ -19,6 +21,11 @@ impl Filter {
         let word = ((hash >> 32) * self.0.len() as u64) >> 32;
         let bits = (0..4).fold(0, |bits, index| bits | 1 << (hash >> (6 * index) & 63));
         (&self.0[word as usize], bits)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        prefetch(std::ptr::from_ref(self.word_and_bits(hash).0).addr(), 1);
     }
 
     /// For the memtable's one writer.

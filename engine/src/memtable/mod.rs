@@ -22,7 +22,7 @@ use self::filter::Filter;
 use self::node::{Nodes, OwnedPlace, Place, Stored};
 pub(crate) use self::writer::MemtableWriter;
 use crate::encoding::entry::{Entry, Probe, SeqNo, Time};
-use crate::encoding::key::{Order, Span};
+use crate::encoding::key::{Order, Span, hash};
 use crate::encoding::range_deletes::RangeDeletes;
 use crate::options::Config;
 use crate::stats::Padded;
@@ -77,6 +77,11 @@ impl Memtable {
     /// The last sequence number that it holds, or else the last before it.
     pub fn last_seq(&self) -> SeqNo {
         self.base_seq.max(SeqNo(self.totals.0.last_seq.load(Relaxed)))
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.last_seq() == self.base_seq
     }
 
     /// The number of entries, not counting range deletes.
@@ -140,6 +145,13 @@ impl Memtable {
             return None;
         }
         self.tree().first_from(probe).map(Place::entry).filter(|entry| entry.key == probe.key)
+    }
+
+    /// Starts to load the memory that adding `key` will need.
+    #[inline]
+    pub fn warm(&self, key: &[u8]) {
+        self.filter.get().inspect(|filter| filter.prefetch(hash(key)));
+        self.tree().warm(&[key]);
     }
 
     /// Begins to add operations that readers will see all at once, numbered on from `last_seq`.

@@ -17,6 +17,8 @@ use crate::encoding::prefetch::prefetch;
 use crate::stats::Padded;
 
 pub(super) const SLOTS: usize = 15;
+/// How much of each entry a walk loads ahead.
+const WALKED_BYTES: usize = 192;
 
 /// The key's bytes and the value's follow it.
 #[derive(Clone, Copy)]
@@ -85,7 +87,8 @@ struct Leaf {
     ranks: AtomicU64,
     /// How many leading bytes all keys that belong in this node share.
     skip: u32,
-    is_inner: bool,
+    /// 0 for a leaf.
+    height: u8,
     heads: [AtomicU64; SLOTS],
     entries: [AtomicPtr<EntryHeader>; SLOTS],
 }
@@ -128,8 +131,8 @@ impl<'a> Node<'a> {
 
     #[inline]
     fn link(self, index: usize) -> Option<&'a Link> {
-        // SAFETY: a node marked as inner was allocated as an `Inner`.
-        self.leaf().is_inner.then(|| &unsafe { self.0.cast::<Inner>().as_ref() }.children[index])
+        // SAFETY: a node above the leaves was allocated as an `Inner`.
+        (self.height() > 0).then(|| &unsafe { self.0.cast::<Inner>().as_ref() }.children[index])
     }
 
     #[inline]
@@ -140,6 +143,11 @@ impl<'a> Node<'a> {
     #[inline]
     pub fn prefetch(self) {
         prefetch(self.0.addr().get(), size_of::<Inner>());
+    }
+
+    #[inline]
+    pub fn height(self) -> u8 {
+        self.leaf().height
     }
 
     #[inline]
@@ -272,15 +280,15 @@ impl<'a> Allocator<'a> {
         let leaf = Leaf {
             ranks: AtomicU64::new(0),
             skip: skip as u32,
-            is_inner: first_child.is_some(),
+            height: first_child.map_or(0, |child| child.height() + 1),
             heads: Default::default(),
             entries: Default::default(),
         };
-        let bytes = if leaf.is_inner { size_of::<Inner>() } else { size_of::<Leaf>() };
+        let bytes = if leaf.height > 0 { size_of::<Inner>() } else { size_of::<Leaf>() };
         let start = self.arena.allocate(Lane::Nodes, bytes).cast::<Leaf>();
         // SAFETY: the memory is ours alone, of the right size, and aligned as the lane is.
         unsafe {
-            if leaf.is_inner {
+            if leaf.height > 0 {
                 start.cast().write(Inner { separators: leaf, children: Default::default() });
             } else {
                 start.write(leaf);
@@ -325,6 +333,13 @@ pub(super) struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
+    /// For a walk, which would otherwise wait for each entry in turn.
+    pub fn prefetch_entries(self) {
+        for rank in 0..self.ranks.len() {
+            prefetch(self.leaf.stored(self.ranks, rank).0.addr().get(), WALKED_BYTES);
+        }
+    }
+
     #[inline]
     pub fn entry(self) -> Entry<'a> {
         self.leaf.stored(self.ranks, self.rank).entry()

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use parking_lot::RwLock;
 
 use super::Memtable;
+use super::btree::WARMED_KEYS_MAX;
 use super::filter::Filter;
-use super::node::Allocator;
+use super::node::{Allocator, Stored};
 use crate::encoding::batch::{Action, Op, decode_time};
 use crate::encoding::codec::{Decoded, Decoder};
 use crate::encoding::entry::{Content, Moment, Probe, SeqNo, Tag, Time};
@@ -24,6 +25,9 @@ pub(crate) type Shortcut<'a> = &'a mut dyn FnMut(&[u8], Moment, &[u8]) -> Option
 pub(crate) struct MemtableWriter<'a> {
     memtable: &'a Memtable,
     allocator: Allocator<'a>,
+    /// Entries that go into the tree together, with the hashes of their keys.
+    pending: [Option<(Stored<'a>, u64)>; WARMED_KEYS_MAX],
+    pending_len: usize,
     first_seq: SeqNo,
     pub last_seq: SeqNo,
     /// When the operations were committed.
@@ -40,6 +44,8 @@ impl<'a> MemtableWriter<'a> {
         Self {
             memtable,
             allocator: memtable.nodes.0.allocator(),
+            pending: [None; WARMED_KEYS_MAX],
+            pending_len: 0,
             first_seq: last_seq.plus(1),
             last_seq,
             time: Time::UNREAD,
@@ -74,6 +80,7 @@ impl<'a> MemtableWriter<'a> {
             Action::Delete { key } => (key, Content::Delete),
             Action::DeleteRange(bounds) => return self.delete_span(keyspace.span(bounds)),
             Action::Merge { key, operand } => {
+                self.insert_pending();
                 merged = with_key(keyspace, key, |key| shortcut(key, before, operand));
                 match &merged {
                     Some(Value { bytes, deadline }) => {
@@ -95,10 +102,13 @@ impl<'a> MemtableWriter<'a> {
         let stored = content.encoded(|kind, value| {
             self.allocator.entry([&keyspace.prefix(), key], Tag::new(self.last_seq, kind), value)
         });
-        if let Some(filter) = self.memtable.filter.get() {
-            filter.insert(hash(stored.entry().key));
+        let key_hash = hash(stored.entry().key);
+        self.memtable.filter.get().inspect(|filter| filter.prefetch(key_hash));
+        self.pending[self.pending_len] = Some((stored, key_hash));
+        self.pending_len += 1;
+        if self.pending_len == WARMED_KEYS_MAX {
+            self.insert_pending();
         }
-        self.memtable.tree().insert(&mut self.allocator, stored);
         self.entries += 1;
         self.deletes += usize::from(matches!(content, Content::Delete));
         if content.deadline() != Time::NEVER {
@@ -107,7 +117,24 @@ impl<'a> MemtableWriter<'a> {
             totals.last_deadline.fetch_max(content.deadline().0, SeqCst);
         }
         if self.entries == FILTER_FROM_ENTRIES && self.memtable.base_seq < SeqNo::UNCOMMITTED {
+            self.insert_pending();
             self.build_filter();
+        }
+    }
+
+    #[inline]
+    fn insert_pending(&mut self) {
+        let (tree, pending) =
+            (self.memtable.tree(), &self.pending[..std::mem::take(&mut self.pending_len)]);
+        if pending.len() > 1 {
+            let keys = self
+                .pending
+                .map(|pending| pending.map_or(&[][..], |(stored, _)| stored.entry().key));
+            tree.warm(&keys[..pending.len()]);
+        }
+        for &(stored, key_hash) in pending.iter().flatten() {
+            self.memtable.filter.get().inspect(|filter| filter.insert(key_hash));
+            tree.insert(&mut self.allocator, stored);
         }
     }
 
@@ -133,6 +160,10 @@ impl<'a> MemtableWriter<'a> {
 impl Drop for MemtableWriter<'_> {
     #[inline]
     fn drop(&mut self) {
+        // The comparator may be what panicked, and the entries will never be published.
+        if !std::thread::panicking() {
+            self.insert_pending();
+        }
         let Self { memtable, .. } = self;
         let bytes = self.allocator.used_bytes()
             + memtable.filter.get().map_or(0, Filter::bytes)

@@ -115,7 +115,12 @@ impl Scan {
         let runs =
             view.levels.runs.iter().filter(|run| !run.overlapping(&span, view.order()).is_empty());
         Self {
-            merge: Merge::new(view.order(), view.memtables(), runs, Caching::Fill),
+            merge: Merge::new(
+                view.order(),
+                view.memtables().filter(|memtable| !memtable.is_empty()),
+                runs,
+                Caching::Fill,
+            ),
             view,
             moment,
             span,

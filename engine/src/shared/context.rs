@@ -90,9 +90,13 @@ impl Context {
             .map_err(Error::from_job)?
     }
 
+    pub fn delete_garbage_now(&self) {
+        self.store.delete_garbage_or_hurry(|| self.lifecycle.abort.is_cancelled());
+    }
+
     pub async fn delete_garbage(self: &Arc<Self>) -> Result<()> {
         self.run(Work::Cleanup, |context| {
-            context.store.delete_garbage();
+            context.delete_garbage_now();
             Ok(())
         })
         .await

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use ebbdb_io::{FileLock, LockMode};
 use parking_lot::Mutex;
 
+use super::Occupancy;
 use super::lifecycle::Lifecycle;
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -33,6 +34,7 @@ pub(crate) struct Lease {
     claim: OnceLock<Place>,
     lock: OnceLock<Box<dyn FileLock>>,
     store: OnceLock<Arc<Store>>,
+    occupancy: OnceLock<Arc<Occupancy>>,
 }
 
 impl Lease {
@@ -43,6 +45,7 @@ impl Lease {
             claim: OnceLock::new(),
             lock: OnceLock::new(),
             store: OnceLock::new(),
+            occupancy: OnceLock::new(),
         })
     }
 
@@ -92,6 +95,11 @@ impl Lease {
         Err(Error::Locked { path: directory.path.clone() })
     }
 
+    /// Keeps the tree in memory until the lease ends.
+    pub fn share(&self, occupancy: &Arc<Occupancy>) {
+        self.occupancy.get_or_init(|| Arc::clone(occupancy));
+    }
+
     /// Closes this store's files when the lease ends.
     pub fn cover(&self, store: &Arc<Store>) {
         self.store.get_or_init(|| Arc::clone(store));
@@ -100,6 +108,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        self.occupancy.take();
         if let Some(store) = self.store.take() {
             store.open_files.close_all();
             store.cache.clear();

@@ -7,6 +7,7 @@ pub(crate) mod catalog;
 pub(crate) mod context;
 pub(crate) mod lease;
 pub(crate) mod lifecycle;
+mod lull;
 pub(crate) mod pace;
 pub(crate) mod queue;
 mod report;
@@ -26,10 +27,11 @@ use tokio::sync::Notify;
 use self::catalog::Catalog;
 use self::lease::Lease;
 use self::lifecycle::{Lifecycle, wait_until};
+use self::lull::Lull;
 use self::pace::Pace;
 use self::queue::{Inbox, Queue};
 use self::request::{Reply, Request};
-use self::spin::Spin;
+use self::spin::Invitation;
 use self::watchers::Watchers;
 use crate::clock::Timekeeper;
 use crate::encoding::entry::{Moment, SeqNo};
@@ -69,8 +71,9 @@ pub(crate) struct Shared {
 
     pub queue: Padded<Queue>,
     /// `None` where spinning cannot help: with one worker, or a simulated disk.
-    pub spin: Option<Padded<Spin>>,
+    pub spin: Option<Invitation>,
     pub pace: Pace,
+    pub lull: Lull,
 
     /// The last write that a caller of `flush` waits for.
     flush_wanted: AtomicU64,
@@ -119,8 +122,9 @@ impl Shared {
             next_expiry: AtomicU64::new(u64::MAX),
             chunks,
             queue: Padded(queue),
-            spin: can_spin.then(Padded::default),
+            spin: can_spin.then(Invitation::default),
             pace: Pace::new(),
+            lull: Lull::default(),
             flush_wanted: AtomicU64::new(0),
             flush_due: Notify::new(),
             flushed: Notify::new(),
@@ -177,6 +181,9 @@ impl Shared {
     pub fn read_point(&self, snapshot: Option<Moment>) -> Result<(Guard<Arc<View>>, Moment)> {
         let view = self.view();
         let moment = snapshot.unwrap_or_else(|| self.now());
+        if self.config().level0.follows_reads && self.lull.note_read(&view.levels, self.visible()) {
+            self.compaction_due.notify_one();
+        }
         self.lifecycle.check_open().map(|()| (view, moment))
     }
 
@@ -251,13 +258,27 @@ impl Shared {
         self.compaction_due.notify_one();
     }
 
-    /// Frees the memory of a database that has ended, whatever handles still live.
-    pub fn clear(&self) {
+    /// Fails what still waits on a database that has ended.
+    pub fn dismiss_waiters(&self) {
+        self.wake_all();
         self.compaction_requests.lock().clear();
         self.watchers.end(&self.read_error(Error::Closed), |_| true);
-        let empty = Memtable::new(self.visible(), self.config(), &self.chunks);
-        self.change_view(|view| *view = View::new(&self.store, empty, Arc::default()));
-        self.report_gauges();
-        self.chunks.clear();
+    }
+}
+
+/// Frees the memory of a database when it is dropped, whatever handles still live.
+///
+/// The supervisor and the lease share one. So the view is emptied only when calls are refused and no
+/// task or job is left that could take it for the truth.
+#[derive(Debug)]
+pub(crate) struct Occupancy(pub Arc<Shared>);
+
+impl Drop for Occupancy {
+    fn drop(&mut self) {
+        let shared = &self.0;
+        let empty = Memtable::new(shared.visible(), shared.config(), &shared.chunks);
+        shared.change_view(|view| *view = View::new(&shared.store, empty, Arc::default()));
+        shared.report_gauges();
+        shared.chunks.clear();
     }
 }

@@ -49,7 +49,7 @@ pub(crate) struct Write {
     /// What must be unchanged, for a transaction.
     pub reads: Option<Arc<ReadSet>>,
     pub durability: Durability,
-    /// Whether the writer is a thread that spins for the reply.
+    /// Whether the writer spins for the reply.
     pub spins: bool,
     pub reply: Reply<SeqNo>,
 }

@@ -1,41 +1,118 @@
 //! A short busy wait that is used only while it pays.
 //!
-//! A put from `block_on` (the body of `#[tokio::main]`) would put two threads to sleep and wake
-//! them again, which costs ten times the put. If both sides spin briefly, neither sleeps.
+//! In a loop of puts from one caller, each would wake a thread, or from `block_on` (the body of
+//! `#[tokio::main]`) two. That costs more than the put. If both sides spin briefly, neither sleeps.
+//! The leader decides: writes that overlap, or that come with pauses, never spin.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-const SPIN_MAX: Duration = Duration::from_micros(25);
-const MISSES_MAX: u32 = 8;
-/// After that many misses in a row, a few waits in this many spin, to see if it pays again.
-const RETRY_PERIOD: u32 = 256;
+use crate::stats::Padded;
 
-#[derive(Debug, Default)]
-pub(crate) struct Spin {
-    misses: AtomicU32,
+/// Longer than it takes to wake a thread, or two sides that have slept would never meet again.
+const SPIN_MAX: Duration = Duration::from_micros(100);
+/// By then the other side may be waiting for this very core.
+const YIELD_AFTER: Duration = Duration::from_micros(10);
+const MISSES_MAX: u32 = 3;
+/// Spinning is tried after this many writes in a tight loop. Each failure doubles the number.
+const PATIENCE: std::ops::RangeInclusive<u32> = 8..=4096;
+/// After this many hits, earlier failures are forgotten.
+const HITS_TO_FORGET: u32 = 64;
+
+/// Whether a lone writer should spin for its answer.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Invitation(Arc<Padded<AtomicBool>>);
+
+impl Invitation {
+    #[inline]
+    pub fn stands(&self) -> bool {
+        self.0.0.load(Relaxed)
+    }
 }
 
-impl Spin {
-    /// Whether the next wait should spin. Counts it as a miss until it proves otherwise.
-    pub fn pays(&self) -> bool {
-        self.misses.fetch_add(1, Relaxed) % RETRY_PERIOD < MISSES_MAX
+/// The leader's side.
+#[derive(Debug)]
+pub(crate) struct Spinner {
+    invitation: Invitation,
+    last_write: Instant,
+    /// Hits while the invitation stands, and otherwise writes in a tight loop.
+    streak: u32,
+    misses: u32,
+    patience: u32,
+}
+
+impl Spinner {
+    pub fn new(invitation: Invitation) -> Self {
+        Self {
+            invitation,
+            last_write: Instant::now(),
+            streak: 0,
+            misses: 0,
+            patience: *PATIENCE.start(),
+        }
     }
 
-    pub fn wait<T>(&self, ready: impl FnMut() -> Option<T>) -> Option<T> {
-        spin(ready).inspect(|_| self.misses.store(0, Relaxed))
+    /// Called after each group. If its one writer spun, this waits for `has_next`.
+    #[inline]
+    pub fn after_group(&mut self, is_lone: bool, has_spun: bool, has_next: impl Fn() -> bool) {
+        if !self.invitation.stands() {
+            let before = std::mem::replace(&mut self.last_write, Instant::now());
+            let is_tight = is_lone && self.last_write - before < SPIN_MAX;
+            self.streak = if is_tight { self.streak + 1 } else { 0 };
+            if self.streak >= self.patience {
+                self.invite(true);
+            }
+        } else if is_lone && has_spun && spin(|| has_next().then_some(())).is_some() {
+            (self.streak, self.misses) = (self.streak.saturating_add(1), 0);
+        } else if self.misses + 1 < MISSES_MAX {
+            self.misses += 1;
+        } else {
+            let has_paid = self.streak >= HITS_TO_FORGET;
+            self.patience =
+                if has_paid { *PATIENCE.start() } else { (2 * self.patience).min(*PATIENCE.end()) };
+            self.invite(false);
+        }
+    }
+
+    fn invite(&mut self, stands: bool) {
+        (self.streak, self.misses) = (0, 0);
+        self.invitation.0.0.store(stands, Relaxed);
     }
 }
 
 pub(crate) fn spin<T>(mut ready: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     while start.elapsed() < SPIN_MAX {
-        for _ in 0..8 {
+        for _ in 0..32 {
             if let Some(value) = ready() {
                 return Some(value);
             }
             std::hint::spin_loop();
         }
+        if start.elapsed() > YIELD_AFTER {
+            std::thread::yield_now();
+        }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_that_overlap_never_spin_and_a_writer_that_pauses_stops_spinning() {
+        let invitation = Invitation::default();
+        let mut spinner = Spinner::new(invitation.clone());
+        (0..10_000).for_each(|_| spinner.after_group(false, false, || unreachable!()));
+        assert!(!invitation.stands());
+
+        while !invitation.stands() {
+            spinner.after_group(true, false, || unreachable!());
+        }
+        (0..MISSES_MAX).for_each(|_| spinner.after_group(true, true, || false));
+        assert!(!invitation.stands());
+        assert_eq!(spinner.patience, 2 * PATIENCE.start());
+    }
 }

@@ -12,6 +12,8 @@ use tokio::sync::Notify;
 use super::Store;
 use super::directory::{FileName, READERS};
 
+const HURRIED_BYTES_MAX: u64 = 1 << 20;
+
 #[derive(Debug, Default)]
 pub(crate) struct Garbage {
     names: Mutex<Vec<FileName>>,
@@ -35,6 +37,11 @@ impl Store {
     /// While a read-only open lives, they stay queued. One that begins after this check reads a
     /// manifest which no longer names them.
     pub fn delete_garbage(&self) {
+        self.delete_garbage_or_hurry(|| false);
+    }
+
+    /// Deleting a large file takes many milliseconds, so in a hurry those are left to the next open.
+    pub fn delete_garbage_or_hurry(&self, is_hurried: impl Fn() -> bool) {
         let mut names = std::mem::take(&mut *self.garbage.names.lock());
         if !names.is_empty() && self.directory.lock(READERS).is_err() {
             names.iter().for_each(|name| self.open_files.close(*name));
@@ -42,6 +49,10 @@ impl Store {
         }
         for name in names {
             self.open_files.close(name);
+            let size = || self.directory.open(&name.text()).and_then(|file| file.size());
+            if is_hurried() && size().is_ok_and(|size| size > HURRIED_BYTES_MAX) {
+                continue;
+            }
             if let Err(error) = self.directory.remove(&name.text()) {
                 tracing::warn!(%error, "an obsolete file stays until the next open");
             }

@@ -9,7 +9,7 @@ use tokio::task::AbortHandle;
 
 use crate::error::{Error, IoContext, Result};
 use crate::options::Options;
-use crate::shared::Shared;
+use crate::shared::Occupancy;
 use crate::shared::lease::Lease;
 use crate::shared::lifecycle::Lifecycle;
 use crate::store::directory::Directory;
@@ -59,7 +59,7 @@ impl Errand {
     {
         let (lifecycle, runtime) = (Arc::clone(&self.lease.lifecycle), self.runtime.clone());
         let conclusion =
-            Conclusion { lifecycle: Arc::clone(&lifecycle), shared: None, outcome: None };
+            Conclusion { lifecycle: Arc::clone(&lifecycle), occupancy: None, outcome: None };
         Ending { task: runtime.spawn(task(self, conclusion)).abort_handle(), lifecycle }
     }
 }
@@ -67,7 +67,7 @@ impl Errand {
 /// Tells everyone who waits how the task ended, also if it is dropped or panics.
 pub(crate) struct Conclusion {
     lifecycle: Arc<Lifecycle>,
-    pub shared: Option<Arc<Shared>>,
+    pub occupancy: Option<Arc<Occupancy>>,
     outcome: Option<Result<()>>,
 }
 
@@ -86,9 +86,8 @@ impl Drop for Conclusion {
         if let Err(cause) = &outcome {
             self.lifecycle.stop(cause.clone());
         }
-        if let Some(shared) = &self.shared {
-            shared.wake_all();
-            shared.clear();
+        if let Some(occupancy) = self.occupancy.take() {
+            occupancy.0.dismiss_waiters();
         }
         self.lifecycle.conclude(outcome);
     }

@@ -36,7 +36,7 @@ use crate::memtable::{ChunkPool, Memtable};
 use crate::read::view::View;
 use crate::shared::catalog::Catalog;
 use crate::shared::context::Context;
-use crate::shared::{Contents, Shared};
+use crate::shared::{Contents, Occupancy, Shared};
 use crate::store::Store;
 use crate::write::Leader;
 
@@ -84,7 +84,7 @@ async fn supervise(
         && contents.view.store.config.inline_io
         && runtime.metrics().num_workers() > 1;
     let (shared, inbox) = Shared::new(contents, &lease, runner, can_spin);
-    conclusion.shared = Some(Arc::clone(&shared));
+    lease.share(conclusion.occupancy.insert(Arc::new(Occupancy(Arc::clone(&shared)))));
     let Some(Writable { manifest, log, spare, created }) = writable else {
         shared.lifecycle.make_read_only();
         drop(inbox);
@@ -221,6 +221,6 @@ fn record_close(context: &Context, is_abandoned: bool) -> Result<()> {
     };
     manifest.replace(&context.store, state)?;
     discard_unlisted(&context.store, &manifest.state, &context.view().levels)?;
-    context.store.delete_garbage();
+    context.delete_garbage_now();
     Ok(())
 }

@@ -251,6 +251,7 @@ impl TableCursor {
             return Ok(None);
         };
         let partition = found.partition(partition_slot, access, self.caching)?;
+        partition.index.prefetch();
         let block_slot =
             partition.index.search(probe, found.order()).unwrap_or(partition.index.slots.len() - 1);
         Ok(Some(Path { table, partition_slot, partition, block_slot }))

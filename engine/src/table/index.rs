@@ -11,6 +11,9 @@ use super::frame::Extent;
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_varint};
 use crate::encoding::entry::{Probe, SeqNo, Tag};
 use crate::encoding::key::{Order, head};
+use crate::encoding::prefetch::prefetch;
+
+const PREFETCHED_HEAD_BYTES: usize = 1024;
 
 /// Each frame has a slot `S`, in which it is cached.
 #[derive(Debug)]
@@ -57,6 +60,13 @@ impl<S> Index<S> {
 
     pub fn memory_bytes(&self) -> usize {
         self.keys.memory_bytes() + size_of_val(&*self.heads) + size_of_val(&*self.slots)
+    }
+
+    /// Starts to load what a search reads.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch(self.keys.address(), 1);
+        prefetch(self.heads.as_ptr().addr(), size_of_val(&*self.heads).min(PREFETCHED_HEAD_BYTES));
     }
 
     /// The first frame that can hold an entry at or after `probe`.

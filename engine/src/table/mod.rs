@@ -14,6 +14,8 @@ mod cursor;
 mod expiry;
 pub(crate) mod frame;
 mod index;
+#[cfg(test)]
+mod microbench;
 mod partition;
 mod summary;
 mod values;

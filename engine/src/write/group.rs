@@ -29,6 +29,11 @@ impl Group {
         self.load.writes() == 0
     }
 
+    #[inline]
+    pub fn writes(&self) -> usize {
+        self.load.writes()
+    }
+
     /// Notes the room that a write has taken in the queue.
     #[inline]
     pub fn count(&mut self, write: &Write) {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::group::Group;
-use crate::encoding::batch::encode_time;
+use crate::encoding::batch::{Op, encode_time};
 use crate::encoding::entry::{Moment, SeqNo, Time};
-use crate::encoding::key::{Span, hash, split_key};
+use crate::encoding::key::{Span, hash, split_key, with_key};
 use crate::encoding::operator::Value;
 use crate::error::Result;
 use crate::log::{LogEnd, LogWriter};
@@ -71,6 +71,13 @@ impl Journal {
 
     #[inline]
     pub fn append(&mut self, context: &Context) -> Result<()> {
+        // A lone write has no others to overlap its cache misses with, but it has the system call.
+        if let [batch] = &self.batches[..]
+            && let Some(op) = Op::all(batch).next()
+            && let Some(key) = op.action.key()
+        {
+            with_key(op.keyspace(), key, |key| self.memtable.warm(key));
+        }
         if !self.batches.is_empty() {
             let bytes = self.log.append(self.last_seq, self.batches.iter().map(Vec::as_slice))?;
             context.store.counters.log_bytes_written.add(bytes);
@@ -80,6 +87,7 @@ impl Journal {
 
     /// Makes every write so far durable.
     pub fn sync(&mut self, context: &Context) -> Result<()> {
+        self.log.prepare_for_syncs();
         sync_previous_log(context)?;
         self.log.sync()
     }

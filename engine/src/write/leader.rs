@@ -21,7 +21,7 @@ use crate::read::conflict::ReadSet;
 use crate::shared::context::Context;
 use crate::shared::queue::Inbox;
 use crate::shared::request::{Request, Write};
-use crate::shared::spin::spin;
+use crate::shared::spin::Spinner;
 use crate::stats::Stall;
 use crate::store::{Access, Stop};
 
@@ -36,6 +36,7 @@ const SLOW_APPEND: Duration = Duration::from_millis(5);
 const POOLED_AFTER_SLOW: u32 = 32;
 /// How long the leader works before it lets other tasks run.
 const TURN_MAX: Duration = Duration::from_micros(500);
+const STRAGGLER_YIELDS_MAX: usize = 4;
 
 pub(crate) struct Leader {
     inbox: Inbox,
@@ -47,7 +48,11 @@ pub(crate) struct Leader {
     pub(super) log_is_broken: bool,
     appends_inline: bool,
     pooled_appends_due: u32,
+
     busy: Duration,
+    spinner: Option<Spinner>,
+    /// How many writers to expect for the next sync.
+    returning_writers: usize,
     /// Last, so that the lease outlives the log.
     pub(super) context: Arc<Context>,
 }
@@ -62,7 +67,10 @@ impl Leader {
             log_is_broken: false,
             appends_inline: context.config().inline_io && context.store.directory.volume.blocks(),
             pooled_appends_due: 0,
+
             busy: Duration::ZERO,
+            spinner: context.spin.clone().map(Spinner::new),
+            returning_writers: 0,
             context,
         }
     }
@@ -97,9 +105,26 @@ impl Leader {
             }
             let mut requests = Vec::from(std::mem::take(&mut self.requests));
             self.inbox.0.recv_many(&mut requests, INLINE_OPERATIONS_MAX).await;
+            if !requests.is_empty() && requests.len() < self.returning_writers {
+                Box::pin(self.await_stragglers(&mut requests)).await;
+            }
             self.requests = requests.into();
         }
         !self.requests.is_empty()
+    }
+
+    /// The first writer that comes back wakes the leader, and would get a sync all to itself.
+    async fn await_stragglers(&mut self, requests: &mut Vec<Request>) {
+        for _ in 0..STRAGGLER_YIELDS_MAX {
+            tokio::task::yield_now().await;
+            let before = requests.len();
+            requests.extend(
+                std::iter::from_fn(|| self.inbox.0.try_recv().ok()).take(INLINE_OPERATIONS_MAX),
+            );
+            if requests.len() == before || requests.len() >= self.returning_writers {
+                break;
+            }
+        }
     }
 
     #[inline]
@@ -281,6 +306,8 @@ impl Leader {
 
     #[inline]
     fn answer(&mut self, result: &Result<()>) {
+        let syncs = self.group.durability == Some(Durability::Sync);
+        self.returning_writers = if syncs { self.group.writes() + self.inbox.0.len() } else { 0 };
         let last_seq = self.journal.lock().last_seq;
         self.group.answer(result, last_seq, &self.context);
     }
@@ -292,8 +319,11 @@ impl Leader {
         journal.batches.clear();
         drop(journal);
         self.context.report_gauges();
-        if !self.group.has_sleeper && self.requests.is_empty() {
-            spin(|| (!self.inbox.0.is_empty()).then_some(()));
+        if let Some(spinner) = &mut self.spinner {
+            let is_lone = self.group.writes() == 1
+                && self.requests.is_empty()
+                && self.group.durability < Some(Durability::Sync);
+            spinner.after_group(is_lone, !self.group.has_sleeper, || !self.inbox.0.is_empty());
         }
         self.group.clear();
     }

@@ -10,6 +10,9 @@ use crate::options::Durability;
 use crate::read::conflict::ReadSet;
 use crate::shared::Shared;
 use crate::shared::request::{Batch, Chore, Reply, Request, Write};
+use crate::shared::spin::{Invitation, spin};
+
+const SPUN_BYTES_MAX: usize = 4 << 10;
 
 /// Commits a batch of `bytes`, if `reads` still hold. `encode` is called only once it is admitted.
 #[inline]
@@ -23,28 +26,18 @@ pub(crate) async fn submit(
     shared.queue.0.admit(bytes, &shared.lifecycle).await?;
     let batch = encode();
     debug_assert_eq!(batch.operations.len(), bytes);
-    let is_quick = durability < Durability::Sync && bytes <= 4096;
-    let spin = shared
-        .spin
-        .as_ref()
-        .filter(|spin| is_quick && tokio::task::try_id().is_none() && spin.0.pays());
+    let spins = shared.spin.as_ref().is_some_and(Invitation::stands)
+        && durability < Durability::Sync
+        && bytes <= SPUN_BYTES_MAX;
     let (reply, mut answer) = oneshot::channel();
-    if !shared.queue.0.send(Request::Write(Write {
-        batch,
-        reads,
-        durability,
-        spins: spin.is_some(),
-        reply,
-    })) {
+    if !shared.queue.0.send(Request::Write(Write { batch, reads, durability, spins, reply })) {
         return Err(Box::pin(shared.lifecycle.refusal()).await);
     }
-    let spun = spin.and_then(|spin| {
-        spin.0.wait(|| match answer.try_recv() {
-            Err(TryRecvError::Empty) => None,
-            answered => Some(answered.ok()),
-        })
-    });
-    let answered = match spun {
+    let try_answer = || match answer.try_recv() {
+        Err(TryRecvError::Empty) => None,
+        answered => Some(answered.ok()),
+    };
+    let answered = match spins.then(|| spin(try_answer)).flatten() {
         Some(answered) => {
             // A loop of puts that never waits must still let the futures beside it run.
             tokio::task::coop::consume_budget().await;

@@ -131,7 +131,7 @@ fn close_lets_a_running_compaction_finish() {
             let sim = Sim::new(0);
             let db = sim.open_with(Options::default()).await;
             let hold = sim.fs.hold(Work::Compaction);
-            fill_overlapping(&db, 8000, KIB, 4).await;
+            fill_overlapping(&db, 8000, KIB, LEVEL0_TRIGGER).await;
             hold.reached().await;
 
             let mut closing = close(&db);
@@ -170,7 +170,7 @@ fn close_within_cancels_a_compaction_that_outlasts_it() {
         let sim = Sim::new(0);
         let db = sim.open_with(Options::default()).await;
         let hold = sim.fs.hold(Work::Compaction);
-        fill_overlapping(&db, 16_000, KIB, 4).await;
+        fill_overlapping(&db, 16_000, KIB, LEVEL0_TRIGGER).await;
         hold.reached().await;
         let level0 = db.stats().levels[0].tables;
 

@@ -66,7 +66,7 @@ fn dropping_the_last_handle_cancels_a_running_compaction() {
         let sim = Sim::new(0);
         let db = sim.open_with(Options::default()).await;
         let hold = sim.fs.hold(Work::Compaction);
-        fill_overlapping(&db, 16_000, KIB, 4).await;
+        fill_overlapping(&db, 16_000, KIB, LEVEL0_TRIGGER).await;
         hold.reached().await;
         let level0 = db.stats().levels[0].tables;
         drop(db);

@@ -97,3 +97,22 @@ fn readers_of_a_closed_instance_do_nothing_to_the_next_one() {
         assert_eq!(files(disk.path(), TABLE).len(), tables.count(), "close left dead tables");
     });
 }
+
+#[test]
+fn a_close_past_its_deadline_leaves_large_obsolete_files_to_the_next_open() {
+    run_paused(async || {
+        let sim = Sim::new(0);
+        let db = sim.open_with(ebbdb::Options::default()).await;
+        let hold = sim.fs.hold(ebbdb::Work::Cleanup);
+        fill(&db, 0..2000, KIB).await;
+        db.flush().await.unwrap();
+        let closing = db.close_within(std::time::Duration::ZERO);
+        drop(hold);
+        closing.await.unwrap();
+        assert_eq!(sim.files(LOG).len(), 3);
+
+        let db = sim.open().await;
+        assert_eq!(sim.files(LOG).len(), 2);
+        assert_holds(&db, &pairs(0..2000, KIB)).await;
+    });
+}

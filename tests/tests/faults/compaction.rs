@@ -170,3 +170,26 @@ fn an_unreadable_input_fails_scans_and_compaction_and_is_kept() {
         }
     });
 }
+
+#[test]
+fn reads_without_writes_empty_level_0_unless_its_trigger_is_set() {
+    run_paused(async || {
+        for (options, writes, left) in [
+            (Options::default(), false, 0),
+            (Options::default(), true, 3),
+            (Options::default().level0_compaction_trigger(6), false, 3),
+        ] {
+            let db = Sim::new(0).open_with(options).await;
+            fill_overlapping(&db, 3000, 20, 3).await;
+            for (number, (key, value)) in pairs(0..3000, 20).into_iter().enumerate() {
+                assert_eq!(read(&db, &key).await, Some(value.clone()));
+                if writes && number % 50 == 0 {
+                    db.put(key, value).await.unwrap();
+                }
+            }
+            until_quiet().await;
+            assert_eq!(db.stats().levels[0].tables, left);
+            assert_holds(&db, &pairs(0..3000, 20)).await;
+        }
+    });
+}

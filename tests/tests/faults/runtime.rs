@@ -1,5 +1,6 @@
 //! A runtime that ends mid-compaction, and one with a single thread.
 
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ fn a_handle_outlives_a_runtime_that_was_dropped_mid_compaction() {
             let (db, trap) = runtime.block_on(async {
                 let db = disk.open_with(small().durability(Durability::Sync)).await;
                 let hold = disk.gate.hold(Work::Compaction);
-                fill_overlapping(&db, 160, KIB, 4).await;
+                fill_overlapping(&db, 160, KIB, LEVEL0_TRIGGER).await;
                 hold.reached().await;
                 let trap = disk.watch.trap(TABLE, Call::is_write);
                 drop(hold);
@@ -35,6 +36,45 @@ fn a_handle_outlives_a_runtime_that_was_dropped_mid_compaction() {
             drop(trap);
             flavour()
                 .block_on(async { assert_holds(&disk.open().await, &pairs(0..160, KIB)).await });
+        }
+    });
+}
+
+#[test]
+fn a_runtime_that_ends_during_any_file_operation_of_a_close_loses_nothing() {
+    with_deadline(|| {
+        for nth in 0.. {
+            let (disk, runtime) = (Disk::new(), current_thread());
+            let (reached, release) =
+                (Arc::new(tokio::sync::Notify::new()), Arc::new(Barrier::new(2)));
+            let (db, has_closed) = runtime.block_on(async {
+                let db = disk.open_with(small().inline_io(false)).await;
+                fill_overlapping(&db, 100, 100, 2).await;
+                db.put(key(100), value(100, 100)).await.unwrap();
+                let (calls, notify, barrier) =
+                    (Counter::default(), reached.clone(), release.clone());
+                disk.watch.set(move |_, _| {
+                    if calls.add() == nth {
+                        notify.notify_one();
+                        barrier.wait();
+                    }
+                    Ok(())
+                });
+                let has_closed = tokio::select! {
+                    closed = db.close() => closed.map(|()| true).unwrap(),
+                    () = reached.notified() => false,
+                };
+                (db, has_closed)
+            });
+            if has_closed {
+                return assert!(nth > 20, "a close has more steps than {nth}");
+            }
+            runtime.shutdown_background();
+            release.wait();
+            current_thread().block_on(async {
+                db.closed().await;
+                assert_holds(&disk.open().await, &pairs(0..101, 100)).await;
+            });
         }
     });
 }

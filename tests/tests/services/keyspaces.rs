@@ -192,7 +192,7 @@ fn one_that_is_cleared_or_dropped_during_compaction_stays_so() {
             let sim = Sim::new(0);
             let db = sim.open().await;
             let (a, hold) = (db.keyspace("a").await.unwrap(), sim.fs.hold(Work::Compaction));
-            for _ in 0..4 {
+            for _ in 0..LEVEL0_TRIGGER {
                 a.write(batch_of(&pairs(0..100, 100))).await.unwrap();
                 db.flush().await.unwrap();
             }
