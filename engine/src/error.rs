@@ -181,6 +181,21 @@ impl Error {
         Self::Corruption { file: file.to_owned(), offset, reason: reason.into() }
     }
 
+    /// Tells damage, which becomes the inner error, from every other failure.
+    pub(crate) fn split_damage<T>(result: Result<T>) -> Result<Result<T>> {
+        match result {
+            Ok(_) | Err(Self::Corruption { .. }) => Ok(result),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn other_comparator(path: &Path, stored: &str, given: &str) -> Self {
+        let reason = format!(
+            "its keys are ordered by {stored:?}, not {given:?}; open it with the comparator that created it"
+        );
+        Self::Incompatible { path: path.to_owned(), reason }
+    }
+
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
         Self::InvalidArgument { reason: reason.into() }
     }

@@ -23,6 +23,8 @@
 // Imports point down this list.
 mod handles;
 
+mod repair;
+
 mod compaction;
 mod supervisor;
 mod write;
@@ -62,4 +64,5 @@ pub use crate::handles::{
     Transaction, Watch, WriteBatch,
 };
 pub use crate::options::{Compression, Durability, Options, WriteOptions};
+pub use crate::repair::{Damage, Doubt, Inspection, Repair, Verification};
 pub use crate::stats::{LevelStats, Stall, Stats};

@@ -55,3 +55,7 @@ struct Transactions;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/watch.md")]
 struct Watch;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/recovery.md")]
+struct Recovery;

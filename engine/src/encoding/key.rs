@@ -42,6 +42,14 @@ impl KeyspaceId {
         [&self.prefix(), user_key].concat()
     }
 
+    /// `None` for bytes that are no tree key.
+    pub fn of(key: &[u8]) -> Option<Self> {
+        let (prefix, _) = split_key(key);
+        let digits = if prefix.len() == 1 { prefix } else { prefix.get(1..)? };
+        let number = digits.iter().fold(0, |number, &digit| number << 8 | u64::from(digit));
+        Some(Self(number / 2)).filter(|id| id.0 < 1 << 48 && *id.prefix() == *prefix)
+    }
+
     pub fn everything(self) -> Span {
         self.span((Bound::Unbounded, Bound::Unbounded))
     }

@@ -15,7 +15,7 @@ use crate::options::{Durability, Options};
 use crate::shared::catalog::Space;
 use crate::shared::request::Chore;
 use crate::stats::Stats;
-use crate::{compaction, supervisor, write};
+use crate::{Inspection, Repair, Verification, compaction, repair, supervisor, write};
 
 const KEYSPACE_NAME_BYTES_MAX: usize = 255;
 
@@ -138,6 +138,69 @@ impl Db {
     pub fn closed(&self) -> impl Future<Output = ()> + Send + use<> {
         let ending = self.engine.owner.0.clone();
         async { drop(ending.wait().await) }
+    }
+}
+
+/// Looking for damage, and mending it.
+impl Db {
+    /// Reads all of the database at `path` and lists its damage. For errors and cancelling, see
+    /// [`verify_with`](Self::verify_with).
+    pub async fn verify(path: impl AsRef<Path> + Send) -> Result<Verification> {
+        Self::verify_with(path, Options::default()).await
+    }
+
+    /// As [`verify`](Self::verify), with the comparator and the file system of `options`. It checks
+    /// every checksum, the order of keys, indexes, filters and the manifest. It changes no byte, and
+    /// works beside a writer.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`], [`Error::Incompatible`], [`Error::InvalidOption`], [`Error::NoRuntime`]
+    /// or [`Error::Io`]. Damage is no error: it is in the result.
+    ///
+    /// # Cancel safety
+    /// Dropping the future stops it.
+    pub async fn verify_with(
+        path: impl AsRef<Path> + Send,
+        options: Options,
+    ) -> Result<Verification> {
+        let path = path.as_ref();
+        repair::verify(path, &options).await
+    }
+
+    /// Makes the damaged database at `path` sound again. For errors and cancelling, see
+    /// [`repair_with`](Self::repair_with).
+    pub async fn repair(path: impl AsRef<Path> + Send) -> Result<Repair> {
+        Self::repair_with(path, Options::default()).await
+    }
+
+    /// As [`repair`](Self::repair), with the comparator and the file system of `options`. It keeps
+    /// every sound block and record, sets the files that it replaces aside, and says which keys may
+    /// be lost or stale. A sound database is left as it is.
+    ///
+    /// # Errors
+    /// [`Error::Locked`] if the database is open, [`Error::ReadOnly`], or those of
+    /// [`verify_with`](Self::verify_with). If the manifest is lost and merge operands are stored,
+    /// [`Error::InvalidOption`] asks for their operator.
+    ///
+    /// # Cancel safety
+    /// Dropping the future stops it soon. Like an error or a crash, that leaves the database either
+    /// repaired or as it was.
+    pub async fn repair_with(path: impl AsRef<Path> + Send, options: Options) -> Result<Repair> {
+        let path = path.as_ref();
+        repair::repair(path, &options).await
+    }
+
+    /// Describes one manifest, log, table or value file, which must have its original name.
+    ///
+    /// # Errors
+    /// [`Error::Incompatible`] for any other file, and for a table in another order than that of
+    /// `options`; [`Error::InvalidOption`], [`Error::NoRuntime`] or [`Error::Io`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future stops it.
+    pub async fn inspect(file: impl AsRef<Path> + Send, options: Options) -> Result<Inspection> {
+        let file = file.as_ref();
+        repair::inspect(file, &options).await
     }
 }
 

@@ -5,11 +5,13 @@
 //! it, and the comparator's name. That earlier log is synced only if a later write asks for a sync:
 //! usually a flush makes it obsolete first.
 
+mod audit;
 pub(crate) mod reader;
 pub(crate) mod record;
 mod replay;
 mod writer;
 
+pub(crate) use self::audit::{Finding, audit, count_operations};
 pub(crate) use self::replay::{LogEnd, replay};
 pub(crate) use self::writer::LogWriter;
 

@@ -41,6 +41,12 @@ impl RecordReader {
         let mut header = vec![0; size.min(FILE_HEADER_BYTES as u64) as usize];
         file.read_at(&mut header, 0)?;
         let id = decode_file_header(&header, magic, &file.path)?;
+        Self::of(file, id)
+    }
+
+    /// For a file whose number is known, whatever its header says.
+    pub fn of(file: NamedFile, id: FileId) -> Result<Self> {
+        let size = file.size()?;
         Ok(Self {
             file,
             id,
@@ -93,15 +99,37 @@ impl RecordReader {
         }))
     }
 
+    /// Moves on to the next record's header after one that is not whole, or else to the end. Returns
+    /// whether it has passed anything but the zeros of preallocation.
+    pub fn skip_damage(&mut self) -> Result<bool> {
+        let start = self.offset;
+        let has_bytes = self.next_nonzero(start)?.is_some();
+        let mut at = start + 1 + KIND_AT as u64;
+        self.offset = self.size;
+        while let Some(found) = self.next_nonzero(at)? {
+            if self.header_at(found - KIND_AT as u64)?.is_some() {
+                self.offset = found - KIND_AT as u64;
+                break;
+            }
+            at = found + 1;
+        }
+        Ok(has_bytes)
+    }
+
+    fn next_nonzero(&mut self, mut at: u64) -> Result<Option<u64>> {
+        while let Some(bytes) = self.bytes_from(at, 1)? {
+            match bytes.iter().position(|byte| *byte != 0) {
+                Some(zeros) => return Ok(Some(at + zeros as u64)),
+                None => at += bytes.len() as u64,
+            }
+        }
+        Ok(None)
+    }
+
     /// Looks for records at every byte from `start` on.
     pub fn tail(&mut self, start: u64) -> Result<Tail> {
         let (mut tail, mut at) = (Tail::default(), start);
-        while let Some(bytes) = self.bytes_from(at, 1)? {
-            let Some(zeros) = bytes.iter().position(|byte| *byte != 0) else {
-                at += bytes.len() as u64;
-                continue;
-            };
-            let found = at + zeros as u64;
+        while let Some(found) = self.next_nonzero(at)? {
             at = found + 1;
             if let Some(offset) =
                 found.checked_sub(KIND_AT as u64).filter(|offset| *offset >= start)

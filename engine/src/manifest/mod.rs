@@ -23,22 +23,29 @@ const MAGIC: &Magic = b"ebbdbman";
 
 /// Reads the manifest. Also returns the size of a torn last edit.
 pub(crate) fn read(directory: &Directory) -> Result<(State, u64)> {
+    let mut state = None;
+    read_into(directory, &mut state).map(|torn_bytes| (state.unwrap_or_default(), torn_bytes))
+}
+
+/// As `read`. After an error, `state` is what the records before the damage say.
+pub(crate) fn read_into(directory: &Directory, state: &mut Option<State>) -> Result<u64> {
     let mut reader = RecordReader::new(directory.open(MANIFEST)?, MAGIC)?;
-    let mut state = None::<State>;
     while let Some(record) = reader.next()? {
         let (offset, input) = (record.offset, &mut Decoder(record.payload));
-        let applied = match (record.header.kind, &mut state) {
-            (RecordKind::State, None) => State::decode(input).map(|decoded| state = Some(decoded)),
+        let applied = match (record.header.kind, &mut *state) {
+            (RecordKind::State, None) => State::decode(input).map(|decoded| *state = Some(decoded)),
             (RecordKind::Edit, Some(state)) => Edit::decode(input).map(|edit| state.apply(&edit)),
             _ => Err(Malformed("a record is out of place")),
         };
         applied.map_err(|Malformed(reason)| reader.damaged(offset, reason))?;
     }
     let tail = reader.tail(reader.offset)?;
-    let state = state.filter(|_| tail.synced <= Some(reader.offset));
-    let lost =
-        || reader.damaged(reader.offset, "a record that had been synced is damaged or missing");
-    Ok((state.ok_or_else(lost)?, tail.bytes))
+    if state.is_none() || tail.synced > Some(reader.offset) {
+        return Err(
+            reader.damaged(reader.offset, "a record that had been synced is damaged or missing")
+        );
+    }
+    Ok(tail.bytes)
 }
 
 #[derive(Debug)]

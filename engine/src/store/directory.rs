@@ -15,6 +15,8 @@ pub(crate) const LOCK: &str = "LOCK.ebb";
 /// Read-only opens share a lock on this file, which keeps the writer from deleting.
 pub(crate) const READERS: &str = "READERS.ebb";
 
+const COPY_BYTES: u64 = 1 << 20;
+
 /// The number in a file's name. No two files of a database ever have the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileId(pub u64);
@@ -137,6 +139,29 @@ impl Directory {
         // It stays if it holds someone else's files, or is a mount point.
         let _ = self.volume.remove_dir(&self.path);
         Ok(())
+    }
+
+    /// Gives `target` a hard link to a file or else a durable copy, between whose pieces `proceed` is asked.
+    pub fn link_or_copy(
+        &self,
+        name: &str,
+        target: &Self,
+        proceed: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        proceed()?;
+        // Links fail across file systems, and on some that have none.
+        if self.volume.hard_link(&self.path_of(name), &target.path_of(name)).is_ok() {
+            return Ok(());
+        }
+        let (file, copy, mut buffer) = (self.open(name)?, target.create(name)?, Vec::new());
+        let size = file.size()?;
+        for offset in (0..size).step_by(COPY_BYTES as usize) {
+            proceed()?;
+            buffer.resize(COPY_BYTES.min(size - offset) as usize, 0);
+            file.read_at(&mut buffer, offset)?;
+            copy.write_at(&buffer, offset)?;
+        }
+        copy.sync()
     }
 
     /// Removes a file if it is there.

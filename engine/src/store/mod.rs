@@ -88,6 +88,13 @@ impl Store {
         FileId(self.next_file.load(Relaxed))
     }
 
+    /// New files get none of these numbers, and none below `least`.
+    pub fn skip_files(&self, files: &[FileName], least: FileId) {
+        self.skip_files_below(
+            files.iter().map(|name| FileId(name.id.0 + 1)).fold(least, FileId::max),
+        );
+    }
+
     pub fn skip_files_below(&self, id: FileId) {
         self.next_file.fetch_max(id.0, Relaxed);
     }

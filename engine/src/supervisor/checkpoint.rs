@@ -8,20 +8,20 @@ use std::sync::Arc;
 
 use ebbdb_io::{LockMode, Work};
 
+use super::replay::flush_replayed;
 use super::site;
 use crate::encoding::entry::{SeqNo, Time};
 use crate::error::{Error, IoContext, Result};
 use crate::levels::Levels;
-use crate::log::{LogEnd, LogWriter};
+use crate::log::LogWriter;
 use crate::manifest::{Manifest, State};
+use crate::memtable::Memtable;
 use crate::shared::Shared;
 use crate::shared::lifecycle::Lifecycle;
+use crate::store::Store;
 use crate::store::directory::{Directory, LOCK, READERS};
-use crate::store::open_files::StoredFile;
-use crate::store::{Access, Store};
 
 const PARTIAL_SUFFIX: &str = ".ebb-partial";
-const COPY_BYTES: u64 = 1 << 20;
 
 /// Returns the last commit that the copy holds.
 pub(crate) async fn checkpoint(shared: &Shared, path: &Path) -> Result<SeqNo> {
@@ -36,24 +36,32 @@ pub(crate) async fn checkpoint(shared: &Shared, path: &Path) -> Result<SeqNo> {
     let partial =
         Directory { volume: Arc::clone(&volume), path: path.with_file_name(partial_name) };
 
-    shared.flush().await?;
+    let is_read_only = shared.config().read_only;
+    if !is_read_only {
+        shared.flush().await?;
+    }
     let (view, moment) = shared.read_point(None)?;
     let copy = Copy {
         source: Arc::clone(&shared.store),
         levels: Arc::clone(&view.levels),
         time: moment.now,
+        logged: is_read_only.then(|| Arc::clone(&view.active)),
+        last_seq: if is_read_only { moment.seq } else { view.levels.last_seq },
         lifecycle: Arc::clone(&shared.lifecycle),
         partial,
         target: Directory { volume, path },
     };
     drop(view);
-    shared.run_for_caller(Work::Checkpoint, move || copy.run().map(|()| copy.levels.last_seq)).await
+    shared.run_for_caller(Work::Checkpoint, move || copy.run().map(|()| copy.last_seq)).await
 }
 
 struct Copy {
     source: Arc<Store>,
     /// Keeps the files from being deleted.
     levels: Arc<Levels>,
+    /// What a read-only open has replayed, and could not flush.
+    logged: Option<Arc<Memtable>>,
+    last_seq: SeqNo,
     time: Time,
     lifecycle: Arc<Lifecycle>,
     partial: Directory,
@@ -91,32 +99,25 @@ impl Copy {
 
     fn fill(&self) -> Result<()> {
         for file in self.levels.files() {
-            self.lifecycle.check_open()?;
-            let name = file.tenure.name.text();
-            // Links fail across file systems, and on some that have none.
-            if self.partial.volume.hard_link(&file.path(), &self.partial.path_of(&name)).is_err() {
-                self.copy(file, &name)?;
-            }
+            let proceed = || self.lifecycle.check_open();
+            self.source.directory.link_or_copy(&file.tenure.name.text(), &self.partial, proceed)?;
         }
         self.partial.try_lock(READERS, LockMode::Exclusive)?;
         let store = Store::new(self.partial.clone(), self.source.config.clone());
         store.skip_files_below(self.source.next_file());
-        let end: LogEnd = LogWriter::create(&store)?.finish(self.levels.last_seq)?;
-        let state = State {
-            closed_at: Some(end),
-            ..State::of(&self.levels, vec![end.log], self.time, &store.config)
+        let levels = match &self.logged {
+            Some(memtable) => flush_replayed(&store, memtable, &self.levels, self.last_seq)?,
+            None => Arc::clone(&self.levels),
         };
-        Manifest::new(State::default()).replace(&store, state)
+        store.open_files.close_all();
+        seal(&store, State::of(&levels, Vec::new(), self.time, &store.config))
     }
+}
 
-    fn copy(&self, file: &StoredFile, name: &str) -> Result<()> {
-        let (copy, mut buffer) = (self.partial.create(name)?, Vec::new());
-        for offset in (0..file.size).step_by(COPY_BYTES as usize) {
-            self.lifecycle.check_open()?;
-            let len = COPY_BYTES.min(file.size - offset) as usize;
-            file.read(&mut buffer, offset, len, Access::Disk)?;
-            copy.write_at(&buffer[..len], offset)?;
-        }
-        copy.sync()
-    }
+/// Writes the log and the manifest of a closed database whose tables `state` lists.
+pub(crate) fn seal(store: &Store, state: State) -> Result<()> {
+    let end = LogWriter::create(store)?.finish(state.last_seq)?;
+    store.directory.sync()?;
+    let state = State { closed_at: Some(end), logs: vec![end.log], ..state };
+    Manifest::new(State::default()).replace(store, state)
 }

@@ -7,9 +7,9 @@
 mod checkpoint;
 mod destroy;
 pub(crate) mod errand;
-mod recovery;
-mod replay;
-mod site;
+pub(crate) mod recovery;
+pub(crate) mod replay;
+pub(crate) mod site;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
 
-pub(crate) use self::checkpoint::checkpoint;
+pub(crate) use self::checkpoint::{checkpoint, seal};
 pub(crate) use self::destroy::destroy;
 use self::errand::{Conclusion, Ending, Errand};
 use self::recovery::{Recovered, Writable, discard_unlisted, recover};

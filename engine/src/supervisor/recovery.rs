@@ -19,10 +19,10 @@ use crate::log::record::FILE_HEADER_BYTES;
 use crate::manifest::{self, Manifest, State};
 use crate::memtable::Memtable;
 use crate::store::Store;
-use crate::store::directory::{FileId, FileKind, FileName, MANIFEST, READERS};
+use crate::store::directory::{FileKind, FileName, MANIFEST, READERS};
 
 /// A read-only open can meet a writer that is just trimming a log or deleting a file.
-const READ_ONLY_ATTEMPTS: usize = 4;
+pub(crate) const READ_ONLY_ATTEMPTS: usize = 4;
 
 pub(super) struct Recovered {
     pub levels: Arc<Levels>,
@@ -75,18 +75,8 @@ fn read_or_create(store: &Store) -> Result<State> {
         Site::Free | Site::NoDirectory => (State::default(), 0),
     };
     store.counters.dropped_tail_bytes.add(torn_bytes);
-    // A log is written only after the manifest lists it, so this shows that synced edits are lost.
-    if let Some(name) = last_written.filter(|name| Some(&name.id) > state.logs.last()) {
-        let reason = format!("it has lost the record that lists {}", name.text());
-        return Err(Error::corruption(
-            &directory.path_of(MANIFEST),
-            directory.open(MANIFEST)?.size()?,
-            reason,
-        ));
-    }
-    store.skip_files_below(
-        files.iter().map(|name| FileId(name.id.0 + 1)).fold(state.next_file, FileId::max),
-    );
+    check_lists(store, &state, last_written)?;
+    store.skip_files(&files, state.next_file);
 
     let path = || directory.path.clone();
     if state.logs.is_empty() {
@@ -100,16 +90,34 @@ fn read_or_create(store: &Store) -> Result<State> {
     } else if config.error_if_exists {
         return Err(Error::AlreadyExists { path: path() });
     } else if state.comparator != config.order.name() {
-        let (stored, given) = (&state.comparator, config.order.name());
-        let reason = format!(
-            "its keys are ordered by {stored:?}, not {given:?}; open it with the comparator that created it"
-        );
-        return Err(Error::Incompatible { path: path(), reason });
+        return Err(Error::other_comparator(
+            &directory.path,
+            &state.comparator,
+            config.order.name(),
+        ));
     }
     Ok(state)
 }
 
-fn last_written_log(store: &Store, files: &[FileName]) -> Result<Option<FileName>> {
+/// A log is written only after the manifest lists it, so one that is not listed shows that synced
+/// edits are lost.
+pub(crate) fn check_lists(
+    store: &Store,
+    state: &State,
+    last_written: Option<FileName>,
+) -> Result<()> {
+    let Some(name) = last_written.filter(|name| Some(&name.id) > state.logs.last()) else {
+        return Ok(());
+    };
+    let reason = format!("it has lost the record that lists {}", name.text());
+    Err(Error::corruption(
+        &store.directory.path_of(MANIFEST),
+        store.directory.open(MANIFEST)?.size()?,
+        reason,
+    ))
+}
+
+pub(crate) fn last_written_log(store: &Store, files: &[FileName]) -> Result<Option<FileName>> {
     let logs: BTreeSet<_> = files.iter().filter(|name| name.kind == FileKind::Log).collect();
     for name in logs.into_iter().rev() {
         if store.directory.open(&name.text())?.size()? > FILE_HEADER_BYTES as u64 {
@@ -167,7 +175,7 @@ fn delete_newer_files(store: &Store, state: &State) -> Result<()> {
 }
 
 /// Queues for deletion every file of ours but those of `state`, which must be durable.
-pub(super) fn discard_unlisted(store: &Store, state: &State, levels: &Levels) -> Result<()> {
+pub(crate) fn discard_unlisted(store: &Store, state: &State, levels: &Levels) -> Result<()> {
     let logs = state.logs.iter().map(|log| FileKind::Log.named(*log));
     let live: BTreeSet<_> = levels.files().map(|file| file.tenure.name).chain(logs).collect();
     let files = store.directory.numbered_files()?;

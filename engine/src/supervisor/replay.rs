@@ -100,19 +100,25 @@ impl<'a> Replay<'a> {
     pub fn flush(&mut self) -> Result<()> {
         let fresh = Memtable::new(self.last_seq, &self.store.config, &self.chunks);
         let memtable = std::mem::replace(&mut self.memtable, fresh);
-        // Nothing counts as expired yet: operands further on in the logs may need it.
-        let demand = Demand {
-            moments: vec![Moment::new(SeqNo::MAX, Time::UNREAD)],
-            oldest_operand: Time::UNREAD,
-        };
-        let built = Rewrite::of_memtable(self.store, &memtable, &self.levels, demand)?.finish()?;
-        self.levels = Arc::new(self.levels.changed(
-            &Change::adding(0, built),
-            self.last_seq,
-            &self.store.config.order,
-        ));
+        self.levels = flush_replayed(self.store, &memtable, &self.levels, self.last_seq)?;
         Ok(())
     }
+}
+
+/// Puts a memtable that was filled from logs on top of `levels`.
+pub(super) fn flush_replayed(
+    store: &Arc<Store>,
+    memtable: &Arc<Memtable>,
+    levels: &Arc<Levels>,
+    last_seq: SeqNo,
+) -> Result<Arc<Levels>> {
+    // Nothing counts as expired yet: operands further on in the logs may need it.
+    let demand = Demand {
+        moments: vec![Moment::new(SeqNo::MAX, Time::UNREAD)],
+        oldest_operand: Time::UNREAD,
+    };
+    let built = Rewrite::of_memtable(store, memtable, levels, demand)?.finish()?;
+    Ok(Arc::new(levels.changed(&Change::adding(0, built), last_seq, &store.config.order)))
 }
 
 fn open_tables(store: &Arc<Store>, state: &State) -> Result<Levels> {
@@ -129,12 +135,13 @@ fn open_tables(store: &Arc<Store>, state: &State) -> Result<Levels> {
         change.values.push(Arc::new(file));
     }
     let levels = Levels::default().changed(&change, state.last_seq, &store.config.order);
+    check_runs(store, &levels).map(|()| levels)
+}
+
+pub(crate) fn check_runs(store: &Store, levels: &Levels) -> Result<()> {
     if levels.runs.iter().all(|run| is_run(&run.tables, &store.config.order)) {
-        return Ok(levels);
+        return Ok(());
     }
-    Err(Error::corruption(
-        &store.directory.path_of(MANIFEST),
-        0,
-        "tables of one level overlap; has the comparator changed?",
-    ))
+    let reason = "tables of one level overlap; has the comparator changed?";
+    Err(Error::corruption(&store.directory.path_of(MANIFEST), 0, reason))
 }

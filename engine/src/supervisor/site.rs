@@ -32,8 +32,9 @@ pub(crate) fn survey(directory: &Directory) -> Result<Site> {
     }
     let names: Vec<_> = names.iter().filter_map(|name| name.to_str()).collect();
     let Some(engine) = other_engine(&names) else { return Ok(Site::Free) };
+    let remedy = if engine == "LevelDB" { "with `ebbdb import-leveldb`" } else { "yourself" };
     let reason = format!(
-        "it holds a {engine} database, which ebbdb cannot open; use another directory, and copy the data over"
+        "it holds a {engine} database, which ebbdb cannot open; use another directory, and copy the data over {remedy}"
     );
     Err(Error::Incompatible { path: directory.path.clone(), reason })
 }
@@ -61,8 +62,7 @@ fn other_engine(names: &[&str]) -> Option<&'static str> {
 }
 
 pub(crate) fn missing_manifest(directory: &Directory) -> Error {
-    let reason =
-        "the manifest is missing, but logs or tables remain; restore it, or destroy the database";
+    let reason = "the manifest is missing, but logs or tables remain; restore it, or repair or destroy the database";
     Error::corruption(&directory.path_of(MANIFEST), 0, reason)
 }
 

@@ -8,6 +8,7 @@
 //! to the wrong place fails it.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
@@ -23,6 +24,9 @@ const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 /// LZ4 cannot expand a byte to more than this, which bounds what a false length can allocate.
 const LZ4_RATIO_MAX: usize = 255;
+
+/// How many damaged or false trailers are tried as the start of a frame.
+const DOUBTFUL_ENDS_MAX: usize = 32;
 
 const WRITE_BYTES: usize = 256 << 10;
 const WRITEBACK_BYTES: u64 = 2 << 20;
@@ -101,6 +105,52 @@ pub(crate) fn read_frame(
     } else {
         read_through(&mut Vec::new())
     }
+}
+
+/// Finds the frames in a stretch of a file without an index. Gives `found` the offset and the plain
+/// bytes of each, and `None` for each stretch between that is no frame.
+///
+/// A frame is known by its end: a trailer whose checksum fits from some earlier end on.
+pub(crate) fn find_frames(
+    file: &StoredFile,
+    range: Range<u64>,
+    mut found: impl FnMut(u64, Option<Vec<u8>>) -> Result<()>,
+) -> Result<()> {
+    let (len, mut bytes) = (range.end.saturating_sub(range.start) as usize, Vec::new());
+    if len > 0 {
+        file.read(&mut bytes, range.start, len, Access::Disk)?;
+    }
+    let (mut sound_end, mut doubtful_ends) = (0, Vec::new());
+    for (payload_end, trailer) in bytes.windows(TRAILER_BYTES).enumerate() {
+        let plain_len =
+            u32::from_le_bytes([trailer[1], trailer[2], trailer[3], trailer[4]]) as usize;
+        let most = payload_end.saturating_sub(sound_end);
+        let starts = match trailer[0] {
+            PLAIN if (1..=most).contains(&plain_len) => vec![payload_end - plain_len],
+            LZ4 if most > 0 && plain_len > 0 && plain_len / LZ4_RATIO_MAX <= most => {
+                let recent = doubtful_ends.iter().rev().take(DOUBTFUL_ENDS_MAX).chain([&sound_end]);
+                let fits = |start: &usize| *start < payload_end && payload_end - start < plain_len;
+                recent.copied().filter(fits).collect()
+            }
+            _ => continue,
+        };
+        let (end, mut plain) = (payload_end + TRAILER_BYTES, Vec::new());
+        let offset = |at: usize| range.start + at as u64;
+        let is_frame = |start: &usize| {
+            unpack(&bytes[*start..end], file.tenure.name.id, offset(*start), &mut plain).is_ok()
+        };
+        let Some(start) = starts.into_iter().find(is_frame) else {
+            doubtful_ends.push(end);
+            continue;
+        };
+        if start > sound_end {
+            found(offset(sound_end), None)?;
+        }
+        found(offset(start), Some(plain))?;
+        sound_end = end;
+        doubtful_ends.clear();
+    }
+    if sound_end < len { found(range.start + sound_end as u64, None) } else { Ok(()) }
 }
 
 /// Writes a new file of frames, which is deleted again unless it is finished and kept.

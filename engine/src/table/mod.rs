@@ -7,6 +7,7 @@
 //! The summary stays in memory. It indexes the partitions, each of which has the filter and the
 //! index of the blocks before it.
 
+mod audit;
 mod block;
 mod bloom;
 mod builder;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 
+pub(crate) use self::audit::{Finding, Visit};
 pub(crate) use self::builder::{Built, Prospects, TableBuilder};
 pub(crate) use self::cursor::{Caching, TableCursor};
 use self::frame::{Extent, read_frame};
@@ -63,12 +65,7 @@ pub(crate) struct Table {
 impl Table {
     pub fn open(file: StoredFile) -> Result<Self> {
         file.check_size()?;
-        let (footer_at, mut bytes) = (file.size.saturating_sub(FOOTER_BYTES as u64), Vec::new());
-        file.read(&mut bytes, footer_at, FOOTER_BYTES, Access::Disk)?;
-        let extent =
-            decode_footer(&bytes).map_err(|Malformed(reason)| file.damaged(footer_at, reason))?;
-        read_frame(&file, extent, Access::Disk, &mut bytes)?;
-
+        let (extent, bytes) = read_summary(&file)?;
         let (store, mut input) = (file.store(), Decoder(&bytes));
         let slot = |extent| PartitionSlot {
             extent,
@@ -212,6 +209,15 @@ impl Table {
             .map_or(self.index.slots[slot].extent, |block| partition.index.slots[block].extent)
             .offset)
     }
+}
+
+fn read_summary(file: &StoredFile) -> Result<(Extent, Vec<u8>)> {
+    let (footer_at, mut bytes) = (file.size.saturating_sub(FOOTER_BYTES as u64), Vec::new());
+    file.read(&mut bytes, footer_at, FOOTER_BYTES, Access::Disk)?;
+    let extent =
+        decode_footer(&bytes).map_err(|Malformed(reason)| file.damaged(footer_at, reason))?;
+    read_frame(file, extent, Access::Disk, &mut bytes)?;
+    Ok((extent, bytes))
 }
 
 impl Parent for Table {

@@ -37,7 +37,6 @@ fn it_replays_the_log_refuses_writes_and_changes_no_byte() {
             db.ingest(stream_of(pairs(0..1, 1))).await.err(),
             db.flush().await.err(),
             db.compact_range(..).await.err(),
-            db.checkpoint(disk.root().join("copy")).await.err(),
         ];
         assert!(errors.iter().all(|error| matches!(error, Some(Error::ReadOnly))), "{errors:?}");
         let mut watch = db.watch("");
@@ -179,5 +178,23 @@ fn it_keeps_a_fixed_view_beside_a_writer_process() {
         assert!(writer.wait().unwrap().success());
         assert_same(&collect(held.prefix("key")).await, &rows_of(generation));
         held.close().await.unwrap();
+    });
+}
+
+#[test]
+fn it_makes_a_checkpoint_with_what_only_the_writers_logs_hold() {
+    run(async || {
+        let disk = Disk::new();
+        let writer = disk.open().await;
+        fill(&writer, 0..200, 100).await;
+        writer.flush().await.unwrap();
+        writer.delete_range(key(0)..key(50)).await.unwrap();
+        let last = writer.write(batch_of(&pairs(200..210, 100))).await.unwrap();
+
+        let (reader, path) = (disk.open_with(read_only()).await, disk.root().join("copy"));
+        writer.put("later", "unseen").await.unwrap();
+        assert_eq!(reader.checkpoint(&path).await.unwrap(), last);
+        assert_eq!(ebbdb::Db::verify(&path).await.unwrap().damage, []);
+        assert_holds(&ebbdb::Db::open(&path).await.unwrap(), &pairs(50..210, 100)).await;
     });
 }

@@ -1,0 +1,162 @@
+//! Describes one file for a person.
+
+use std::ffi::OsStr;
+
+use super::survey::{check_comparator, stored};
+use super::{Bench, Damage, Inspection};
+use crate::encoding::entry::{Kind, SeqNo};
+use crate::encoding::key::{Cut, KeyspaceId, split_key};
+use crate::error::{Error, IoContext, Result};
+use crate::store::directory::{FileId, FileKind, FileName, MANIFEST};
+use crate::store::open_files::StoredFile;
+use crate::table::frame::find_frames;
+use crate::table::{Finding, Table};
+use crate::{log, manifest};
+
+pub(super) fn inspect(bench: &Bench, name: &OsStr) -> Result<Inspection> {
+    let (directory, mut inspection) = (&bench.store.directory, Inspection::default());
+    let path = directory.path.join(name);
+    let size = directory.volume.open(&path).and_then(|file| file.size()).during("open", &path)?;
+    inspection.say("bytes", size);
+    match FileName::parse(name) {
+        None if name == MANIFEST => inspection.of_manifest(bench)?,
+        Some(FileName { kind: FileKind::Log, id }) => inspection.of_log(bench, id)?,
+        Some(name @ FileName { kind: FileKind::Table, .. }) => inspection.of_table(bench, name)?,
+        Some(name) => inspection.of_values(&stored(bench, name)?)?,
+        None => {
+            let reason = format!(
+                "ebbdb's files are named {MANIFEST}, or like 000012.ebl, 000013.ebt and 000014.ebv"
+            );
+            return Err(Error::Incompatible { path, reason });
+        }
+    }
+    Ok(inspection)
+}
+
+impl Inspection {
+    fn say(&mut self, name: &'static str, fact: impl ToString) {
+        self.facts.push((name, fact.to_string()));
+    }
+
+    fn of_manifest(&mut self, bench: &Bench) -> Result<()> {
+        self.say("kind", "manifest");
+        let mut state = None;
+        if let Err(damage) =
+            Error::split_damage(manifest::read_into(&bench.store.directory, &mut state))?
+        {
+            Damage::note(&mut self.damage, damage);
+        }
+        let Some(state) = state else { return Ok(()) };
+        self.say("comparator", format!("{:?}", state.comparator));
+        self.say("merge operator", format!("{:?}", state.operator));
+        self.say("closed", if state.closed_at.is_some() { "yes" } else { "no" });
+        self.say("last sequence", state.last_seq.0);
+        state.logs.iter().for_each(|id| self.say("log", FileKind::Log.named(*id).text()));
+        for (id, table) in &state.tables {
+            self.say(
+                "table",
+                format!(
+                    "{}, level {}, {} bytes",
+                    FileKind::Table.named(*id).text(),
+                    table.level,
+                    table.size
+                ),
+            );
+        }
+        Ok(())
+    }
+
+    fn of_log(&mut self, bench: &Bench, id: FileId) -> Result<()> {
+        self.say("kind", "log");
+        let (mut records, mut operations, mut numbers) = (0, 0, None);
+        log::audit(&bench.store.directory, id, |finding| {
+            match finding {
+                log::Finding::Start { comparator } => {
+                    self.say("comparator", format!("{comparator:?}"))
+                }
+                log::Finding::Writes { last_seq, count, .. } => {
+                    (records, operations) = (records + 1, operations + count);
+                    numbers.get_or_insert((last_seq.0 + 1, 0)).1 = last_seq.0 + count;
+                }
+                log::Finding::Damage(damage) => Damage::note(&mut self.damage, damage),
+            }
+            bench.proceed()
+        })?;
+        self.say("groups of writes", records);
+        self.say("operations", operations);
+        numbers.inspect(|(first, last)| self.say("sequence numbers", format!("{first} to {last}")));
+        Ok(())
+    }
+
+    fn of_table(&mut self, bench: &Bench, name: FileName) -> Result<()> {
+        self.say("kind", "table");
+        let file = stored(bench, name)?;
+        if let Ok(comparator) = Error::split_damage(Table::comparator_of(&file))? {
+            check_comparator(bench, &comparator)?;
+            self.say("comparator", format!("{comparator:?}"));
+        }
+        let table = Error::split_damage(Table::open(stored(bench, name)?))?;
+        let table = table.map_err(|damage| Damage::note(&mut self.damage, damage)).ok();
+        let (mut entries, mut deletes, mut operands) = (0, 0, 0);
+        let mut visit = |finding: Finding<'_>| {
+            match finding {
+                Finding::Entry(entry) => {
+                    entries += 1;
+                    deletes += u64::from(entry.tag.is(Kind::Delete));
+                    operands += u64::from(entry.tag.is(Kind::Merge));
+                }
+                Finding::Flaw(damage) | Finding::Loss(damage) => {
+                    Damage::note(&mut self.damage, damage)
+                }
+            }
+            bench.proceed()
+        };
+        match &table {
+            Some(table) => table.audit(&mut visit)?,
+            None => Table::scavenge(&file, SeqNo::NONE, &mut visit)?,
+        }
+        self.say(
+            "entries",
+            format!("{entries}, of which {deletes} deletes and {operands} operands"),
+        );
+        let Some(Table { summary, .. }) = &table else { return Ok(()) };
+        self.say("range deletes", summary.range_deletes.fragments().count());
+        self.say("from", describe(&summary.span.start));
+        self.say("to", describe(&summary.span.end));
+        self.say("sequence numbers", format!("{} to {}", summary.min_seq.0, summary.max_seq.0));
+        for (id, used) in &summary.values {
+            self.say(
+                "large values",
+                format!("{} bytes in {}", used.used_bytes, FileKind::Values.named(*id).text()),
+            );
+        }
+        Ok(())
+    }
+
+    fn of_values(&mut self, file: &StoredFile) -> Result<()> {
+        self.say("kind", "large values");
+        let mut values = 0;
+        find_frames(file, 0..file.size, |offset, value| {
+            match value {
+                Some(_) => values += 1,
+                None => Damage::note(
+                    &mut self.damage,
+                    file.damaged(offset, "no sound value begins here"),
+                ),
+            }
+            Ok(())
+        })?;
+        self.say("values", values);
+        Ok(())
+    }
+}
+
+fn describe(cut: &Cut) -> String {
+    let key = split_key(&cut.key).1.escape_ascii();
+    match KeyspaceId::of(&cut.key) {
+        Some(KeyspaceId::DEFAULT) => format!("\"{key}\""),
+        Some(KeyspaceId::CATALOG) => "the list of keyspaces".to_owned(),
+        Some(id) => format!("\"{key}\" in keyspace number {}", id.0),
+        None => "the edge of a keyspace".to_owned(),
+    }
+}

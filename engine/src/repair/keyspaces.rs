@@ -1,0 +1,91 @@
+//! Mends the list of keyspaces, and says in their terms what is in doubt.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Doubt;
+use crate::encoding::batch::{Action, Op};
+use crate::encoding::codec::put_varint;
+use crate::encoding::entry::{Moment, Probe, SeqNo, Time};
+use crate::encoding::key::{Cut, KeyspaceId, Order, Side, Span, split_key};
+use crate::error::Result;
+use crate::read::merge::{Direction, Merge};
+use crate::read::view::View;
+use crate::shared::catalog::{Catalog, NEXT_ID_KEY, name_key};
+use crate::store::Access;
+use crate::table::Caching;
+
+pub(super) type Names = BTreeMap<KeyspaceId, String>;
+
+/// Names the keyspaces that have keys and have lost their name, by writes to the view's memtable.
+/// Otherwise their keys would be out of reach, and turn up in a later keyspace of that number.
+pub(super) fn mend_catalog(view: &Arc<View>) -> Result<Names> {
+    let catalog = Catalog::load(view, &Arc::default())?;
+    let mut names = Names::from_iter(
+        catalog.spaces.lock().values().map(|space| (space.id, space.name.clone())),
+    );
+    names.insert(KeyspaceId::DEFAULT, String::new());
+
+    let mut merge = Merge::new(view.order(), [], &view.levels.runs, Caching::Bypass);
+    let (mut last, mut writes) = (KeyspaceId::DEFAULT, Vec::new());
+    loop {
+        merge.seek(Probe::before(&last.everything().end.key), Direction::Forward, Access::Disk)?;
+        let Some((key, tag)) = merge.key() else { break };
+        let Some(id) = KeyspaceId::of(key) else { break };
+        let is_dropped =
+            tag.seq() < merge.range_deleted(key, Moment::new(SeqNo::MAX, Time::UNREAD));
+        if !is_dropped && !names.contains_key(&id) {
+            let mut name = format!("recovered-{}", id.0);
+            while names.values().any(|taken| *taken == name) {
+                name.push('+');
+            }
+            writes.push((name_key(&name), id.0));
+            names.insert(id, name);
+        }
+        last = id;
+    }
+    let next_id = names.keys().fold(last, |a, b| a.max(*b)).0 + 1;
+    if next_id > catalog.next_id.into_inner() {
+        writes.push((NEXT_ID_KEY.to_vec(), next_id));
+    }
+    let mut writer = view.active.writer(view.levels.last_seq);
+    for (key, number) in writes {
+        let mut value = Vec::new();
+        put_varint(&mut value, number);
+        let action = Action::Put { key: &key, value: &value, ttl_millis: None };
+        writer.add(Op { keyspace: Some(KeyspaceId::CATALOG), action }, &mut |_, _, _| None);
+    }
+    Ok(names)
+}
+
+/// Joins spans that overlap, and cuts them at the ends of keyspaces.
+pub(super) fn doubts(mut spans: Vec<Span>, names: &Names, order: &Order) -> Vec<Doubt> {
+    spans.sort_by(|a, b| order.compare_cuts(&a.start, &b.start));
+    spans.dedup_by(|next, joined| {
+        let overlaps = joined.overlaps(next, order);
+        if overlaps {
+            joined.widen(next.clone(), order);
+        }
+        overlaps
+    });
+    let mut doubts = Vec::new();
+    for span in &spans {
+        for (id, name) in names.iter().filter(|(id, _)| id.everything().overlaps(span, order)) {
+            let bound =
+                |cut: &Cut, including: Side| match Bytes::copy_from_slice(split_key(&cut.key).1) {
+                    _ if KeyspaceId::of(&cut.key) != Some(*id) => Bound::Unbounded,
+                    key if cut.side == including => Bound::Included(key),
+                    key => Bound::Excluded(key),
+                };
+            doubts.push(Doubt {
+                keyspace: name.clone(),
+                start: bound(&span.start, Side::Before),
+                end: bound(&span.end, Side::After),
+            });
+        }
+    }
+    doubts
+}

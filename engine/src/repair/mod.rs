@@ -1,0 +1,116 @@
+//! Looks for damage in a directory, and mends it when asked.
+//!
+//! Each call is one job that works on the files alone, with no engine running.
+
+mod inspect;
+mod keyspaces;
+mod merge;
+mod rebuild;
+mod report;
+mod salvage;
+mod survey;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+pub use self::report::{Damage, Doubt, Inspection, Repair, Verification};
+use self::survey::Survey;
+use crate::error::{Error, Result};
+use crate::options::Options;
+use crate::shared::lease::Lease;
+use crate::store::Store;
+use crate::store::directory::Directory;
+use crate::supervisor::errand::Errand;
+use crate::supervisor::site::{self, Site};
+
+/// The directory that is worked on.
+struct Bench {
+    store: Arc<Store>,
+    abandoned: CancellationToken,
+}
+
+impl Bench {
+    fn proceed(&self) -> Result<()> {
+        if self.abandoned.is_cancelled() { Err(Error::Closed) } else { Ok(()) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Claim {
+    OneFile,
+    Reading,
+    Writing,
+}
+
+pub(crate) async fn verify(path: &Path, options: &Options) -> Result<Verification> {
+    run(path, options, Claim::Reading, |bench| Ok(Survey::take(bench)?.verification)).await
+}
+
+pub(crate) async fn repair(path: &Path, options: &Options) -> Result<Repair> {
+    if options.check()?.read_only {
+        return Err(Error::ReadOnly);
+    }
+    run(path, options, Claim::Writing, |bench| {
+        let repaired = Survey::take(bench).and_then(|survey| rebuild::rebuild(bench, survey));
+        // After a failure these are the attempt's own files.
+        bench.store.delete_garbage();
+        repaired
+    })
+    .await
+}
+
+pub(crate) async fn inspect(file: &Path, options: &Options) -> Result<Inspection> {
+    let name = file.file_name().unwrap_or_default().to_owned();
+    let parent = file.parent().filter(|parent| !parent.as_os_str().is_empty());
+    run(parent.unwrap_or(Path::new(".")), options, Claim::OneFile, move |bench| {
+        inspect::inspect(bench, &name)
+    })
+    .await
+}
+
+async fn run<T: Send + 'static>(
+    path: &Path,
+    options: &Options,
+    claim: Claim,
+    work: impl FnOnce(&Bench) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (config, errand) = (options.check()?, Errand::new(path, options)?);
+    // Like a closing database, it makes an open wait instead of fail.
+    errand.lease.lifecycle.request_close(None);
+    let (abandoned, (sender, receiver)) = (CancellationToken::new(), oneshot::channel());
+    let _until_dropped = abandoned.clone().drop_guard();
+    let job = move |lease: &Lease, directory: Directory| {
+        match claim {
+            Claim::OneFile => {}
+            Claim::Reading => lease.lock_for_reading(&directory)?,
+            Claim::Writing => lease.lock(&directory)?,
+        }
+        let store = Store::new(directory, config);
+        lease.cover(&store);
+        work(&Bench { store, abandoned }).map(|value| _ = sender.send(value))
+    };
+    let task = async move |mut errand: Errand| {
+        if claim != Claim::OneFile {
+            errand.directory = errand.run(|_, directory| find_database(directory)).await?;
+        }
+        if claim == Claim::Writing {
+            errand.lease.claim(&errand.directory).await?;
+        }
+        errand.run(job).await
+    };
+    errand
+        .spawn(|errand, conclusion| async { conclusion.reach(task(errand).await) })
+        .wait()
+        .await?;
+    receiver.await.map_err(|_| Error::RuntimeShutDown)
+}
+
+fn find_database(directory: Directory) -> Result<Directory> {
+    match site::survey(&directory)? {
+        Site::Database | Site::Remains => site::resolve(directory),
+        Site::NoDirectory | Site::Free => Err(Error::NotFound { path: directory.path }),
+    }
+}

@@ -1,0 +1,176 @@
+//! Copies what is sound in damaged tables and in logs to new tables, version for version.
+
+use std::sync::Arc;
+
+use super::Bench;
+use super::survey::{Survey, Surveyed, stored};
+use crate::encoding::codec::replace;
+use crate::encoding::entry::{Content, Entry, Probe, SeqNo, Time};
+use crate::encoding::key::{Cut, Span};
+use crate::encoding::range_deletes::RangeDeletes;
+use crate::error::{Error, Result};
+use crate::log;
+use crate::memtable::{ChunkPool, Memtable, MemtableCursor};
+use crate::store::Access;
+use crate::store::directory::FileKind;
+use crate::table::{Built, Finding, Prospects, Table, TableBuilder, ValueFiles, Visit};
+
+/// Writes one table after another.
+pub(super) struct Salvage<'a> {
+    pub bench: &'a Bench,
+    builder: Option<TableBuilder>,
+    prospects: Prospects,
+    /// No earlier than any time in the entries, and not `UNREAD` if one of them expires.
+    pub time: Time,
+    /// Where entries were lost.
+    pub doubts: Vec<Span>,
+}
+
+impl<'a> Salvage<'a> {
+    pub fn new(bench: &'a Bench, time: Time) -> Self {
+        Self { bench, builder: None, prospects: Prospects::default(), time, doubts: Vec::new() }
+    }
+
+    pub fn weight(&self) -> u64 {
+        self.builder.as_ref().map_or(0, TableBuilder::weight)
+    }
+
+    pub fn add(&mut self, key: &[u8], seq: SeqNo, content: Content<'_>) -> Result<()> {
+        self.bench.proceed()?;
+        let builder = match &mut self.builder {
+            Some(builder) => builder,
+            none => none.insert(TableBuilder::create(&self.bench.store)?),
+        };
+        let bytes = builder.add(key, seq, content)?;
+        match content {
+            Content::Delete => self.prospects.reclaimable_bytes += bytes,
+            Content::Operand { written, .. } => self.time = self.time.max(written),
+            _ if content.deadline() == Time::NEVER => {}
+            _ => {
+                self.prospects.expiring.push((content.deadline(), bytes));
+                self.time = self.time.max(Time(1));
+            }
+        }
+        Ok(())
+    }
+
+    /// `values` has the files that the entries point into.
+    pub fn finish(
+        &mut self,
+        deletes: Option<&RangeDeletes>,
+        values: &ValueFiles,
+    ) -> Result<Option<Built>> {
+        let store = &self.bench.store;
+        let deletes =
+            deletes.cloned().unwrap_or_else(|| RangeDeletes::new(store.config.order.clone()));
+        let has_deletes = deletes.fragments().next().is_some();
+        let builder = match self.builder.take() {
+            Some(builder) => builder,
+            None if has_deletes => TableBuilder::create(store)?,
+            None => return Ok(None),
+        };
+        self.prospects.reclaimable_bytes += u64::from(has_deletes);
+        builder.finish(deletes, std::mem::take(&mut self.prospects), values).map(Some)
+    }
+
+    /// Large values are copied too, since their files may be damaged.
+    pub fn table(&mut self, found: &Surveyed, values: &ValueFiles) -> Result<Option<Built>> {
+        let (bench, table) = (self.bench, found.table.as_deref());
+        let span = table.map_or_else(Span::everything, |table| table.span().clone());
+        let (mut last_key, mut gap_start) = (Vec::new(), None);
+        let visit: Visit<'_> = &mut |finding| {
+            match finding {
+                Finding::Flaw(_) => {}
+                Finding::Loss(_) if last_key.is_empty() => gap_start = Some(span.start.clone()),
+                Finding::Loss(_) => gap_start = Some(Cut::before(&*last_key)),
+                Finding::Entry(entry) => {
+                    self.doubts.extend(
+                        gap_start.take().map(|start| Span { start, end: Cut::after(entry.key) }),
+                    );
+                    replace(&mut last_key, entry.key);
+                    self.copy(entry, values)?;
+                }
+            }
+            Ok(())
+        };
+        match table {
+            Some(table) => table.audit(visit)?,
+            None => Table::scavenge(
+                &stored(bench, FileKind::Table.named(found.id))?,
+                found.listing.seq_offset,
+                visit,
+            )?,
+        }
+        // The range deletes were in the summary, and could have covered anything.
+        let gap_start = if table.is_some() { gap_start } else { Some(span.start) };
+        self.doubts.extend(gap_start.map(|start| Span { start, end: span.end }));
+        self.finish(table.map(|table| &table.summary.range_deletes), values)
+    }
+
+    fn copy(&mut self, entry: Entry<'_>, values: &ValueFiles) -> Result<()> {
+        let Content::Pointer { pointer, deadline } = entry.content() else {
+            return self.add(entry.key, entry.tag.seq(), entry.content());
+        };
+        match Error::split_damage(
+            values.read(pointer, &self.bench.store, Access::Disk).map_err(Error::from),
+        )? {
+            Ok(bytes) => {
+                self.add(entry.key, entry.tag.seq(), Content::Value { bytes: &bytes, deadline })
+            }
+            Err(_) => {
+                self.doubts
+                    .push(Span { start: Cut::before(entry.key), end: Cut::after(entry.key) });
+                Ok(())
+            }
+        }
+    }
+
+    pub fn new_memtable(&self, last_seq: SeqNo) -> Arc<Memtable> {
+        Memtable::new(last_seq, &self.bench.store.config, &ChunkPool::new(0))
+    }
+
+    pub fn memtable(&mut self, memtable: &Arc<Memtable>) -> Result<Option<Built>> {
+        let mut cursor = MemtableCursor::new(Arc::clone(memtable));
+        cursor.seek(Probe::before(&[]));
+        while let Some(entry) = cursor.entry() {
+            self.add(entry.key, entry.tag.seq(), entry.content())?;
+            cursor.next();
+        }
+        self.finish(memtable.range_deletes().as_deref(), &ValueFiles::default())
+    }
+
+    /// The tables of the logs' writes, and the highest sequence number in them.
+    pub fn logs(&mut self, survey: &Survey) -> Result<(Vec<Built>, SeqNo)> {
+        let store = &self.bench.store;
+        let (mut built, mut memtable, mut highest) =
+            (Vec::new(), self.new_memtable(SeqNo::NONE), SeqNo::NONE);
+        let mut apply = |last_seq: SeqNo, operations: &[u8]| {
+            // The numbers of a tail that a crash has cost are used again.
+            if last_seq < memtable.last_seq() || memtable.bytes() >= store.config.write_buffer_bytes
+            {
+                built.extend(self.memtable(&memtable)?);
+                memtable = self.new_memtable(last_seq);
+            }
+            let mut writer = memtable.writer(last_seq);
+            let applied = writer.apply(operations, &mut |_, _, _| None);
+            (highest, self.time) = (highest.max(writer.last_seq), self.time.max(writer.time));
+            self.bench.proceed().map(|()| applied)
+        };
+        match &survey.state {
+            // What lies after a torn tail stays dropped, so that the state is a prefix of the writes.
+            Some(state) if survey.logs_are_whole => {
+                log::replay(&store.directory, &state.logs, state.closed_at, false, apply)?;
+            }
+            _ => survey.logs.iter().try_for_each(|&id| {
+                log::audit(&store.directory, id, |finding| match finding {
+                    log::Finding::Writes { last_seq, operations, .. } => {
+                        apply(last_seq, operations).map(drop)
+                    }
+                    _ => Ok(()),
+                })
+            })?,
+        }
+        built.extend(self.memtable(&memtable)?);
+        Ok((built, highest))
+    }
+}

@@ -1,0 +1,243 @@
+//! Reads all of a database and lists its damage. It changes nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Bench, Damage, Verification};
+use crate::encoding::codec::Malformed;
+use crate::encoding::entry::{Content, SeqNo};
+use crate::error::{Error, Result};
+use crate::levels::{Change, Levels};
+use crate::log;
+use crate::manifest::{self, State, TableListing};
+use crate::store::Access;
+use crate::store::directory::{FileId, FileKind, FileName};
+use crate::store::garbage::Tenure;
+use crate::store::open_files::StoredFile;
+use crate::supervisor::recovery::{READ_ONLY_ATTEMPTS, check_lists, last_written_log};
+use crate::supervisor::replay::check_runs;
+use crate::table::{Finding, Table, ValueFiles};
+
+/// A table as it was found.
+pub(super) struct Surveyed {
+    pub id: FileId,
+    pub listing: TableListing,
+    /// `None` if it does not open.
+    pub table: Option<Arc<Table>>,
+    pub is_sound: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    pub verification: Verification,
+    /// What the manifest says, as far as it can be read.
+    pub state: Option<State>,
+    /// Whether `state` tells which files are live. Otherwise all in the directory count.
+    pub is_listed: bool,
+    pub files: Vec<FileName>,
+    pub logs: Vec<FileId>,
+    pub logs_are_whole: bool,
+    /// In the order of their numbers.
+    pub tables: Vec<Surveyed>,
+    pub values: ValueFiles,
+}
+
+impl Survey {
+    pub fn take(bench: &Bench) -> Result<Self> {
+        // A writer beside `verify` may be just trimming a log or deleting a file.
+        let mut survey = Self::of_logs(bench)?;
+        for _ in 1..READ_ONLY_ATTEMPTS {
+            if !survey.verification.damage.is_empty() {
+                survey = Self::of_logs(bench)?;
+            }
+        }
+        for id in survey.ids(FileKind::Values) {
+            survey.values.0.insert(id, (Arc::new(stored(bench, FileKind::Values.named(id))?), 0));
+        }
+        let mut listings =
+            survey.state.as_ref().map_or_else(BTreeMap::new, |state| state.tables.clone());
+        if !survey.is_listed {
+            listings.retain(|id, _| survey.files.contains(&FileKind::Table.named(*id)));
+            for id in survey.ids(FileKind::Table) {
+                let size = stored(bench, FileKind::Table.named(id))?.size;
+                listings.entry(id).or_insert(TableListing {
+                    level: 0,
+                    size,
+                    seq_offset: SeqNo::NONE,
+                });
+            }
+        }
+        for (id, listing) in listings {
+            survey.add_table(bench, id, listing)?;
+        }
+        if survey.is_listed {
+            survey.check_levels(bench)?;
+        }
+        Ok(survey)
+    }
+
+    fn ids(&self, kind: FileKind) -> Vec<FileId> {
+        let mut ids =
+            Vec::from_iter(self.files.iter().filter(|name| name.kind == kind).map(|name| name.id));
+        ids.sort();
+        ids
+    }
+
+    /// Notes damage, and passes on any other error.
+    fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        let noted = Error::split_damage(result)?;
+        Ok(noted.map_err(|damage| Damage::note(&mut self.verification.damage, damage)).ok())
+    }
+
+    fn of_logs(bench: &Bench) -> Result<Self> {
+        let (store, mut survey, mut state) = (&bench.store, Self::default(), None);
+        let directory = &store.directory;
+        let last_written =
+            survey.note(last_written_log(store, &directory.numbered_files()?))?.flatten();
+        survey.is_listed = survey.note(manifest::read_into(directory, &mut state))?.is_some();
+        survey.files = directory.numbered_files()?;
+        store.skip_files(&survey.files, state.as_ref().map_or(FileId(1), |state| state.next_file));
+        if let Some(state) = &state {
+            survey.is_listed =
+                survey.is_listed && survey.note(check_lists(store, state, last_written))?.is_some();
+            if survey.is_listed && state.logs.is_empty() {
+                return Err(Error::NotFound { path: directory.path.clone() });
+            }
+            check_comparator(bench, &state.comparator)?;
+        }
+        if let Some(state) = state.as_ref().filter(|_| survey.is_listed) {
+            survey.check_listed(bench, state)?;
+        }
+        survey.logs = state
+            .as_ref()
+            .filter(|_| survey.is_listed)
+            .map_or_else(|| survey.ids(FileKind::Log), |state| state.logs.clone());
+        survey.state = state;
+        if !survey.logs_are_whole {
+            survey.audit_logs(bench)?;
+        }
+        Ok(survey)
+    }
+
+    fn check_listed(&mut self, bench: &Bench, state: &State) -> Result<()> {
+        let directory = &bench.store.directory;
+        let tables = state.tables.keys().map(|id| FileKind::Table.named(*id));
+        for name in tables.chain(state.logs.iter().map(|id| FileKind::Log.named(*id))) {
+            // The manifest may have lost its last edits, and newer files hold what this one did.
+            self.is_listed &= self.note(directory.open(&name.text()))?.is_some();
+        }
+        let mut last_seq = state.last_seq;
+        let replayed =
+            log::replay(directory, &state.logs, state.closed_at, true, |before, operations| {
+                bench.proceed()?;
+                let is_next = before == last_seq;
+                Ok(log::count_operations(operations).and_then(|count| {
+                    last_seq = before.plus(count);
+                    is_next
+                        .then_some(())
+                        .ok_or(Malformed("the writes before this record are missing"))
+                }))
+            });
+        self.logs_are_whole = self.note(replayed)?.is_some() && self.is_listed;
+        self.verification.entries =
+            if self.logs_are_whole { last_seq.0 - state.last_seq.0 } else { 0 };
+        Ok(())
+    }
+
+    fn audit_logs(&mut self, bench: &Bench) -> Result<()> {
+        let Verification { damage, entries, .. } = &mut self.verification;
+        self.logs.iter().try_for_each(|&id| {
+            log::audit(&bench.store.directory, id, |finding| {
+                match finding {
+                    log::Finding::Start { comparator } => check_comparator(bench, &comparator)?,
+                    log::Finding::Writes { count, .. } => *entries += count,
+                    log::Finding::Damage(found) => Damage::note(damage, found),
+                }
+                bench.proceed()
+            })
+        })
+    }
+
+    fn add_table(&mut self, bench: &Bench, id: FileId, listing: TableListing) -> Result<()> {
+        let name = FileKind::Table.named(id);
+        let mut is_sound = self
+            .note(StoredFile::new(Tenure::kept(&bench.store, name), listing.size).check_size())?
+            .is_some();
+        let file = stored(bench, name)?;
+        if let Ok(comparator) = Error::split_damage(Table::comparator_of(&file))? {
+            check_comparator(bench, &comparator)?;
+        }
+        let table = self
+            .note(Table::open(file))?
+            .map(|table| Arc::new(table.renumbered(listing.seq_offset)));
+        for (&id, used) in table.iter().flat_map(|table| &table.summary.values) {
+            let file = StoredFile::new(
+                Tenure::kept(&bench.store, FileKind::Values.named(id)),
+                used.file_bytes,
+            );
+            is_sound &= self.note(file.check_size())?.is_some();
+        }
+        let (Verification { damage, entries, tables }, values) =
+            (&mut self.verification, &self.values);
+        let mut visit = |finding: Finding<'_>| {
+            let checked = match finding {
+                Finding::Flaw(found) | Finding::Loss(found) => Err(found),
+                Finding::Entry(entry) => match (entry.content(), &table) {
+                    (Content::Pointer { pointer, .. }, Some(table))
+                        if !table.summary.values.contains_key(&FileId(pointer.file)) =>
+                    {
+                        Err(table
+                            .file
+                            .damaged(0, "it points into a value file that it does not list"))
+                    }
+                    (Content::Pointer { pointer, .. }, _) => values
+                        .read(pointer, &bench.store, Access::Disk)
+                        .map(drop)
+                        .map_err(Error::from),
+                    _ => Ok(()),
+                },
+            };
+            match Error::split_damage(checked)? {
+                Ok(()) => *entries += 1,
+                Err(found) => {
+                    Damage::note(damage, found);
+                    is_sound = false;
+                }
+            }
+            bench.proceed()
+        };
+        match &table {
+            Some(table) => table.audit(&mut visit)?,
+            None => Table::scavenge(&stored(bench, name)?, listing.seq_offset, &mut visit)?,
+        }
+        *tables += 1;
+        self.tables.push(Surveyed { id, listing, is_sound: is_sound && table.is_some(), table });
+        Ok(())
+    }
+
+    fn check_levels(&mut self, bench: &Bench) -> Result<()> {
+        let added = self
+            .tables
+            .iter()
+            .filter_map(|found| Some((found.listing.level, found.table.clone()?)));
+        let change = Change { added: added.collect(), ..Change::default() };
+        let levels = Levels::default().changed(&change, SeqNo::NONE, &bench.store.config.order);
+        self.is_listed = self.note(check_runs(&bench.store, &levels))?.is_some();
+        Ok(())
+    }
+}
+
+/// A file as large as it is found to be.
+pub(super) fn stored(bench: &Bench, name: FileName) -> Result<StoredFile> {
+    let size = bench.store.directory.open(&name.text())?.size()?;
+    Ok(StoredFile::new(Tenure::kept(&bench.store, name), size))
+}
+
+pub(super) fn check_comparator(bench: &Bench, stored: &str) -> Result<()> {
+    let given = bench.store.config.order.name();
+    if stored == given {
+        Ok(())
+    } else {
+        Err(Error::other_comparator(&bench.store.directory.path, stored, given))
+    }
+}

@@ -1,0 +1,167 @@
+//! Reads a whole table without trusting it, and goes on past damage.
+
+use std::ops::Range;
+
+use super::block::Block;
+use super::frame::{Extent, find_frames, read_frame};
+use super::partition::Partition;
+use super::{Table, read_summary};
+use crate::encoding::codec::{Decoder, Malformed, replace};
+use crate::encoding::entry::{Entry, Probe, SeqNo};
+use crate::encoding::key::{KeyspaceId, hash};
+use crate::error::{Error, Result};
+use crate::store::Access;
+use crate::store::open_files::StoredFile;
+
+#[derive(Debug)]
+pub(crate) enum Finding<'a> {
+    /// Entries come in strictly ascending order.
+    Entry(Entry<'a>),
+    /// Damage that has cost no entry, though it would fail or mislead a read.
+    Flaw(Error),
+    /// Entries are lost between the one before and the one after.
+    Loss(Error),
+}
+
+pub(crate) type Visit<'v> = &'v mut dyn FnMut(Finding<'_>) -> Result<()>;
+
+impl Table {
+    /// Fails only if `visit` does, or the file cannot be read.
+    pub fn audit(&self, visit: Visit<'_>) -> Result<()> {
+        let mut audit = Audit::new(&self.file, self.seq_offset(), visit);
+        let (cache, mut blocks_from) = (&self.file.store().cache, 0);
+        for (slot, extent) in self.index.slots.iter().map(|slot| slot.extent).enumerate() {
+            let decode = |bytes: Vec<u8>| Partition::decode(&bytes, self.seq_offset(), cache);
+            match read(&self.file, extent, decode)? {
+                Ok(partition) => self.audit_partition(slot, &partition, &mut audit)?,
+                Err(damage) => {
+                    (audit.visit)(Finding::Flaw(damage))?;
+                    audit.scavenge(blocks_from..extent.offset.min(self.file.size))?;
+                }
+            }
+            blocks_from = extent.end();
+        }
+        if audit.is_whole && audit.entries != self.summary.entries {
+            let reason = "the summary has the wrong number of entries";
+            (audit.visit)(Finding::Flaw(self.file.damaged(blocks_from, reason)))?;
+        }
+        Ok(())
+    }
+
+    fn audit_partition(
+        &self,
+        slot: usize,
+        partition: &Partition,
+        audit: &mut Audit<'_, '_>,
+    ) -> Result<()> {
+        let (order, summary) = (self.order(), &self.summary);
+        for (block_slot, extent) in partition.index.slots.iter().map(|slot| slot.extent).enumerate()
+        {
+            let is_findable = |entry: Entry<'_>, is_at_edge: bool| {
+                let probe = Probe { key: entry.key, seq: entry.tag.seq() };
+                partition.bloom.may_contain(hash(entry.key))
+                    && (summary.min_seq..=summary.max_seq).contains(&probe.seq)
+                    && (!is_at_edge
+                        || summary.span.contains(entry.key, order)
+                            && self.index.search(probe, order) == Some(slot)
+                            && partition.index.search(probe, order) == Some(block_slot))
+            };
+            match read(&self.file, extent, |bytes| Block::decode(bytes, self.seq_offset()))? {
+                Ok(block) => audit.block(&block, extent.offset, is_findable)?,
+                Err(damage) => audit.lose(damage)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what blocks it can find in a file that does not open as a table.
+    pub fn scavenge(file: &StoredFile, seq_offset: SeqNo, visit: Visit<'_>) -> Result<()> {
+        Audit::new(file, seq_offset, visit).scavenge(0..file.size)
+    }
+
+    /// The name of the order that a table claims to be in.
+    pub fn comparator_of(file: &StoredFile) -> Result<String> {
+        let (extent, bytes) = read_summary(file)?;
+        Decoder(&bytes).string().map_err(|Malformed(reason)| file.damaged(extent.offset, reason))
+    }
+}
+
+/// The inner error is damage.
+fn read<T>(
+    file: &StoredFile,
+    extent: Extent,
+    decode: impl FnOnce(Vec<u8>) -> Result<T, Malformed>,
+) -> Result<Result<T>> {
+    let mut bytes = Vec::new();
+    let read = Error::split_damage(
+        read_frame(file, extent, Access::Disk, &mut bytes).map_err(Error::from),
+    )?;
+    Ok(read.and_then(|()| {
+        decode(bytes).map_err(|Malformed(reason)| file.damaged(extent.offset, reason))
+    }))
+}
+
+struct Audit<'a, 'v> {
+    file: &'a StoredFile,
+    seq_offset: SeqNo,
+    visit: Visit<'v>,
+    last: (Vec<u8>, SeqNo),
+    entries: u64,
+    is_whole: bool,
+}
+
+impl<'a, 'v> Audit<'a, 'v> {
+    fn new(file: &'a StoredFile, seq_offset: SeqNo, visit: Visit<'v>) -> Self {
+        Self { file, seq_offset, visit, last: (Vec::new(), SeqNo::MAX), entries: 0, is_whole: true }
+    }
+
+    fn lose(&mut self, damage: Error) -> Result<()> {
+        self.is_whole = false;
+        (self.visit)(Finding::Loss(damage))
+    }
+
+    /// `is_findable` is also told whether the entry is the block's first or last.
+    fn block(
+        &mut self,
+        block: &Block,
+        offset: u64,
+        is_findable: impl Fn(Entry<'_>, bool) -> bool,
+    ) -> Result<()> {
+        let (order, mut key) = (&self.file.store().config.order, Vec::new());
+        for index in 0..block.len() {
+            let (suffix, tag, value) = block.parts(index);
+            replace(&mut key, block.prefix());
+            key.extend_from_slice(suffix);
+            let entry = Entry { key: &key, tag, value: block.bytes(value) };
+            let is_possible = tag.seq() != SeqNo::NONE
+                && SeqNo::checked(tag.seq().0).is_ok()
+                && KeyspaceId::of(&key).is_some();
+            if !is_possible
+                || !order.precedes(&self.last.0, self.last.1, Probe { key: &key, seq: tag.seq() })
+            {
+                self.lose(self.file.damaged(offset, "a table's keys are out of order"))?;
+                continue;
+            }
+            if !is_findable(entry, index == 0 || index + 1 == block.len()) {
+                let reason = "the summary, an index or a filter does not lead to an entry";
+                (self.visit)(Finding::Flaw(self.file.damaged(offset, reason)))?;
+            }
+            (self.visit)(Finding::Entry(entry))?;
+            replace(&mut self.last.0, &key);
+            (self.last.1, self.entries) = (tag.seq(), self.entries + 1);
+        }
+        Ok(())
+    }
+
+    fn scavenge(&mut self, range: Range<u64>) -> Result<()> {
+        let file = self.file;
+        find_frames(file, range, |offset, frame| match frame {
+            // The other frames are partitions and the summary.
+            Some(bytes) => match Block::decode(bytes, self.seq_offset) {
+                Ok(block) => self.block(&block, offset, |_, _| true),
+                Err(_) => Ok(()),
+            },
+            None => self.lose(file.damaged(offset, "no sound block begins here")),
+        })
+    }
+}

@@ -1,0 +1,6 @@
+//! `verify`, `repair` and `inspect`.
+
+mod interruptions;
+mod lost_manifest;
+mod salvage;
+mod specimen;
