@@ -7,6 +7,7 @@
 
 mod data;
 mod engines;
+mod moving;
 mod report;
 mod results;
 mod runner;
@@ -53,6 +54,8 @@ enum Command {
     /// The loaded directory that reads need is kept from one call to the next, and is made first
     /// if it is absent. `one load ENGINE` makes it anew.
     One(Single),
+    /// Time the move of a LevelDB directory that `one` has loaded into a new database, then delete that
+    Move { source: PathBuf, target: PathBuf, engine: Engine },
     #[command(hide = true)]
     Child(Single),
     #[command(hide = true)]
@@ -116,6 +119,7 @@ fn main() -> Result<()> {
         Command::Child(Single { workload, engine, setup }) => {
             println!("{}", serde_json::to_string(&setup.run_prepared(workload, engine)?)?);
         }
+        Command::Move { source, target, engine } => moving::run(&source, &target, engine)?,
         Command::Probe { engine } => {
             let version = engine.version().map_err(|error| format!("{error:#}"));
             println!("{}", serde_json::to_string(&version)?);

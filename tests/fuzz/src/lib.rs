@@ -6,6 +6,7 @@
 
 mod exercise;
 mod frames;
+pub mod leveldb;
 mod records;
 mod specimen;
 

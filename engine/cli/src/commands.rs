@@ -1,0 +1,119 @@
+//! Runs a command. Those that take more than a few lines have files of their own.
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use ebbdb::{Db, Options};
+
+use crate::arguments::{Command, Directory, Operator, Place, Selection};
+use crate::session::{Access, Outcome, Session, unless};
+use crate::spelling::Spelling;
+use crate::{bench, load, pairs, stats};
+
+pub async fn run(command: Command, session: &mut Session) -> Result<Outcome> {
+    // The first four watch for Ctrl-C themselves, since they have something to say or to clear up.
+    match command {
+        Command::Load { pairs, file } => load::load(session, &pairs, file).await?,
+        Command::ImportLeveldb { src, dir } => import(session, &src, &dir).await?,
+        Command::ExportLeveldb { place, dst } => export(session, &place, &dst).await?,
+        Command::Bench(plan) => bench::run(session, &plan).await?,
+        command => {
+            return unless(session.interrupted.clone(), run_droppable(command, session)).await;
+        }
+    }
+    Ok(Outcome::Done)
+}
+
+async fn run_droppable(command: Command, session: &mut Session) -> Result<Outcome> {
+    match command {
+        Command::Get(key) => return pairs::get(session, &key).await,
+        Command::Inspect { file } => return inspect(session, &file).await,
+        Command::Verify(Directory { dir }) => return verify(session, &dir).await,
+        Command::Put { key, value } => pairs::put(session, &key, &value).await?,
+        Command::Delete(key) => pairs::delete(session, &key).await?,
+        Command::Scan { pairs, selection } => pairs::scan(session, &pairs, &selection).await?,
+        Command::Dump(pairs) => {
+            pairs::scan(session, &pairs, &Selection::default()).await?;
+            session.warn_of_other_keyspaces(&pairs.place).await?;
+        }
+        Command::Keyspaces(Directory { dir }) => {
+            for name in session.open(&dir, Access::Read).await?.keyspaces().await? {
+                Spelling::Escaped.write(name.as_bytes(), &mut session.output);
+                session.output.push(b'\n');
+            }
+        }
+        Command::Stats { directory, json } => stats::show(session, &directory.dir, json).await?,
+        Command::Repair { directory, merge_operator } => {
+            session.show_progress("repairing", "");
+            let repair = Db::repair_with(&directory.dir, Operator::options(merge_operator)).await?;
+            session.print(repair).await?;
+        }
+        Command::Compact(Directory { dir }) => compact(session, &dir).await?,
+        Command::Checkpoint { directory, dst } => {
+            session.show_progress("copying", "");
+            session.open(&directory.dir, Access::Read).await?.checkpoint(dst).await?;
+        }
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Command::command(), "ebbdb", &mut session.output)
+        }
+        Command::Load { .. }
+        | Command::ImportLeveldb { .. }
+        | Command::ExportLeveldb { .. }
+        | Command::Bench(_) => unreachable!("`run` has these"),
+    }
+    session.flush().await.map(|()| Outcome::Done)
+}
+
+/// A closed pipe must not turn found damage into success.
+async fn report(session: &mut Session, text: String, damage: &[ebbdb::Damage]) -> Result<Outcome> {
+    let printed = session.print(text).await;
+    if damage.is_empty() { printed.map(|()| Outcome::Done) } else { Ok(Outcome::Negative) }
+}
+
+async fn inspect(session: &mut Session, file: &Path) -> Result<Outcome> {
+    let inspection = Db::inspect(file, Options::default()).await?;
+    report(session, inspection.to_string(), &inspection.damage).await
+}
+
+async fn verify(session: &mut Session, dir: &Path) -> Result<Outcome> {
+    session.show_progress("verifying", "");
+    let found = Db::verify(dir).await?;
+    let text = found.damage.iter().map(|damage| format!("{damage}\n")).collect();
+    let outcome = report(session, text, &found.damage).await?;
+    let verdict = match found.damage.len() {
+        0 => "no damage".to_owned(),
+        places => format!("damaged places: {places}; `ebbdb repair` keeps what is sound"),
+    };
+    session.tell(format!("tables: {}, sound entries: {}, {verdict}", found.tables, found.entries));
+    Ok(outcome)
+}
+
+async fn compact(session: &mut Session, dir: &Path) -> Result<()> {
+    session.show_progress("compacting", "");
+    let db = session.open(dir, Access::Write).await?;
+    let size = || indicatif::HumanBytes(db.stats().levels.iter().map(|level| level.bytes).sum());
+    let before = size();
+    db.compact_range(..).await?;
+    for name in db.keyspaces().await? {
+        db.keyspace(&name).await?.compact_range(..).await?;
+    }
+    session.tell(format!("compacted {before} to {}", size()));
+    Ok(())
+}
+
+async fn import(session: &mut Session, src: &Path, dir: &Path) -> Result<()> {
+    let report = ebbdb_leveldb::import_with(src, dir, session.count_pairs("importing")).await?;
+    report.warnings.iter().for_each(|warning| session.tell(format!("warning: {warning}")));
+    session.tell(format!("pairs imported: {}", report.pairs));
+    Ok(())
+}
+
+async fn export(session: &mut Session, place: &Place, dst: &Path) -> Result<()> {
+    let keyspace = session.open_keyspace(place, Access::Read).await?;
+    session.warn_of_other_keyspaces(place).await?;
+    let report =
+        ebbdb_leveldb::export_with(&keyspace, dst, session.count_pairs("exporting")).await?;
+    session.tell(format!("pairs exported: {}", report.pairs));
+    Ok(())
+}

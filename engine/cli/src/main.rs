@@ -1,0 +1,62 @@
+//! The `ebbdb` command.
+
+// Imports point down this list.
+mod commands;
+
+mod bench;
+mod load;
+mod pairs;
+mod stats;
+
+mod session;
+
+mod arguments;
+mod lines;
+mod spelling;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::arguments::Command;
+use crate::session::{Outcome, Session, tell};
+
+/// A job on a stalled pipe never ends, and all others end sooner.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(Outcome::Done) => ExitCode::SUCCESS,
+        Ok(Outcome::Negative) => ExitCode::from(1),
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            // The libraries' messages include their causes.
+            tell(&error);
+            if let Some(ebbdb::Error::Corruption { .. }) = error.downcast_ref() {
+                tell("`ebbdb verify` lists all damage, and `ebbdb repair` keeps what is sound");
+            }
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(command: Command) -> Result<Outcome> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        let mut session = Session::start()?;
+        let outcome = commands::run(command, &mut session).await;
+        let ended = session.end().await;
+        outcome.and_then(|outcome| ended.map(|()| outcome))
+    });
+    runtime.shutdown_timeout(EXIT_PATIENCE);
+    outcome
+}

@@ -1,0 +1,200 @@
+//! What every command works with: the database, standard output, progress and Ctrl-C.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use ebbdb::{Db, Error, Keyspace};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::io::{AsyncWriteExt, Stdout};
+use tokio_util::sync::CancellationToken;
+
+use crate::arguments::{Operator, Place};
+use crate::spelling::harmless;
+
+const OUTPUT_BYTES: usize = 256 << 10;
+const PROGRESS_TICK: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// The key is missing, or damage was found.
+    Negative,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    Create,
+}
+
+/// Writes a message to standard error, if that is still there.
+pub fn tell(message: impl Display) {
+    let _ = writeln!(io::stderr(), "ebbdb: {}", harmless(&message.to_string()));
+}
+
+pub struct Session {
+    db: Option<Db>,
+    /// What waits to go to standard output.
+    pub output: Vec<u8>,
+    stdout: Stdout,
+    progress: ProgressBar,
+    pub interrupted: CancellationToken,
+}
+
+impl Session {
+    pub fn start() -> Result<Self> {
+        let interrupted = CancellationToken::new();
+        let (signal, guard) = (signal()?, interrupted.clone().drop_guard());
+        tokio::spawn(async {
+            signal.await;
+            drop(guard);
+        });
+        Ok(Self {
+            db: None,
+            output: Vec::new(),
+            stdout: tokio::io::stdout(),
+            progress: ProgressBar::hidden(),
+            interrupted,
+        })
+    }
+
+    /// The session closes it.
+    pub async fn open(&mut self, dir: &Path, access: Access) -> Result<Db> {
+        let open = |operator| {
+            let options = Operator::options(operator).read_only(access == Access::Read);
+            Db::open_with(dir, options.create_if_missing(access == Access::Create))
+        };
+        let mut opened = open(None).await;
+        // Stored operands need their operator, and only an open tells which that is.
+        for operator in [Operator::Counter, Operator::Append] {
+            if matches!(opened, Err(Error::Incompatible { .. })) {
+                opened = open(Some(operator)).await.or(opened);
+            }
+        }
+        Ok(self.db.insert(opened?).clone())
+    }
+
+    pub async fn open_keyspace(&mut self, place: &Place, access: Access) -> Result<Keyspace> {
+        let db = self.open(&place.dir, access).await?;
+        let Some(name) = &place.keyspace else { return Ok(Keyspace::clone(&db)) };
+        if access != Access::Create && !db.keyspaces().await?.contains(name) {
+            bail!("there is no keyspace {name:?} in {}", place.dir.display());
+        }
+        Ok(db.keyspace(name).await?)
+    }
+
+    /// For commands that might be taken to cover the whole database.
+    pub async fn warn_of_other_keyspaces(&self, place: &Place) -> Result<()> {
+        if let (Some(db), None) = (&self.db, &place.keyspace)
+            && !db.keyspaces().await?.is_empty()
+        {
+            tell("warning: the named keyspaces are left out; choose one with --keyspace");
+        }
+        Ok(())
+    }
+
+    /// Shows on a terminal that work is going on, with a count of `unit` unless that is empty.
+    pub fn show_progress(&mut self, work: &'static str, unit: &str) -> ProgressBar {
+        let count = if unit.is_empty() { String::new() } else { format!(" {{human_pos}} {unit},") };
+        let style =
+            ProgressStyle::with_template(&format!("{{spinner}} {{msg}}:{count} {{elapsed}}"));
+        self.progress.finish_and_clear();
+        self.progress = ProgressBar::new_spinner()
+            .with_style(style.expect("the template is sound"))
+            .with_message(work);
+        self.progress.enable_steady_tick(PROGRESS_TICK);
+        self.progress.clone()
+    }
+
+    /// A callback for work that counts pairs, and that tidies up itself when it is stopped.
+    pub fn count_pairs(
+        &mut self,
+        work: &'static str,
+    ) -> impl FnMut(u64) -> ControlFlow<()> + use<> {
+        let (progress, interrupted) = (self.show_progress(work, "pairs"), self.interrupted.clone());
+        move |pairs| {
+            progress.set_position(pairs);
+            if interrupted.is_cancelled() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        }
+    }
+
+    pub fn tell(&self, message: impl Display) {
+        self.progress.finish_and_clear();
+        tell(message);
+    }
+
+    /// Prints text for people, which may quote a path or a name.
+    pub async fn print(&mut self, text: impl Display) -> Result<()> {
+        self.progress.finish_and_clear();
+        text.to_string()
+            .lines()
+            .try_for_each(|line| writeln!(self.output, "{}", harmless(line)))?;
+        self.flush().await
+    }
+
+    pub async fn flush_if_full(&mut self) -> Result<()> {
+        if self.output.len() < OUTPUT_BYTES { Ok(()) } else { self.flush().await }
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        let written = async {
+            self.stdout.write_all(&self.output).await?;
+            self.stdout.flush().await
+        };
+        written.await.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write the output: {error}"))
+        })?;
+        self.output.clear();
+        Ok(())
+    }
+
+    pub async fn end(self) -> Result<()> {
+        let closed = match self.db {
+            Some(db) if self.interrupted.is_cancelled() => db.close_within(Duration::ZERO).await,
+            Some(db) => match self.interrupted.run_until_cancelled(db.close()).await {
+                Some(closed) => closed,
+                None => db.close_within(Duration::ZERO).await,
+            },
+            None => Ok(()),
+        };
+        self.progress.finish_and_clear();
+        Ok(closed?)
+    }
+}
+
+/// Drops `work` at Ctrl-C.
+pub async fn unless<T>(
+    interrupted: CancellationToken,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    interrupted.run_until_cancelled(work).await.ok_or_else(|| anyhow!("interrupted"))?
+}
+
+/// Listens from this call on.
+#[cfg(unix)]
+fn signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { _ = interrupt.recv().await })
+}

@@ -1,0 +1,114 @@
+//! The one error type.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The result of an import or an export.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an import or an export failed. No database is then left at its target.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file of the source is damaged or missing.
+    #[error("{} is damaged at byte {offset}: {reason}", file.display())]
+    #[non_exhaustive]
+    Corruption {
+        /// The damaged file.
+        file: PathBuf,
+        /// Where the damaged record or block begins.
+        offset: u64,
+        /// What is wrong there.
+        reason: String,
+    },
+
+    /// The source is not what this crate can convert, such as a RocksDB or Pebble directory.
+    #[error("cannot convert {}: {reason}", path.display())]
+    #[non_exhaustive]
+    Incompatible {
+        /// The directory, or the file that shows it.
+        path: PathBuf,
+        /// What was found.
+        reason: String,
+    },
+
+    /// Another process is using the directory.
+    #[error("{} is in use; stop the program that has it open", path.display())]
+    #[non_exhaustive]
+    Locked {
+        /// The directory.
+        path: PathBuf,
+    },
+
+    /// The target is not an empty directory or a free name outside the source.
+    #[error("cannot create {}: {reason}", path.display())]
+    #[non_exhaustive]
+    BadTarget {
+        /// The target.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: &'static str,
+    },
+
+    /// The operating system failed a file operation.
+    #[error("cannot {operation} {}: {source}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// What was tried, such as `"read"`.
+        operation: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's error.
+        source: io::Error,
+    },
+
+    /// The progress callback asked to stop.
+    #[error("stopped before the end; nothing was created")]
+    Stopped,
+
+    /// ebbdb failed.
+    #[error(transparent)]
+    Db(#[from] ebbdb::Error),
+}
+
+impl Error {
+    pub(crate) fn corruption(file: &Path, offset: u64, reason: impl Into<String>) -> Self {
+        Self::Corruption { file: file.to_owned(), offset, reason: reason.into() }
+    }
+
+    pub(crate) fn other_engine(path: &Path, engine: &str) -> Self {
+        Self::Incompatible {
+            path: path.to_owned(),
+            reason: format!("it is {engine}'s, not LevelDB's"),
+        }
+    }
+}
+
+/// Names the operation and the path in an I/O error.
+pub(crate) trait IoContext<T> {
+    fn during(self, operation: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn during(self, operation: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { operation, path: path.to_owned(), source })
+    }
+}
+
+/// Starts `job` on the blocking pool at once.
+pub(crate) fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T> + Send + 'static,
+) -> impl Future<Output = Result<T>> + Send {
+    let started = tokio::runtime::Handle::try_current().map(|runtime| runtime.spawn_blocking(job));
+    async {
+        match started
+            .map_err(|_| ebbdb::Error::NoRuntime)?
+            .await
+            .map_err(|error| error.try_into_panic())
+        {
+            Ok(result) => result,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_)) => Err(ebbdb::Error::RuntimeShutDown.into()),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Imports and exports that need no LevelDB library. Those that do are in `benches/tests`.
+
+mod refusals;
+mod samples;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ebbdb::{Db, WriteBatch};
+use ebbdb_leveldb::{export, import};
+
+type Pairs = BTreeMap<Vec<u8>, Vec<u8>>;
+
+fn image(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.map(|path| (path.clone(), fs::read(path).unwrap_or_default())).collect()
+}
+
+async fn contents(dir: &Path) -> Pairs {
+    assert_eq!(Db::verify(dir).await.unwrap().damage, []);
+    let (db, mut pairs) = (Db::open(dir).await.unwrap(), Pairs::new());
+    let mut scan = db.iter();
+    while let Some((key, value)) = scan.try_next().await.unwrap() {
+        pairs.insert(key.into(), value.into());
+    }
+    db.close().await.unwrap();
+    pairs
+}
+
+async fn export_pairs(pairs: &Pairs, target: &Path) {
+    let (db, mut batch) = (Db::open_in_memory().await.unwrap(), WriteBatch::new());
+    pairs.iter().for_each(|(key, value)| _ = batch.put(key, value));
+    db.write(batch).await.unwrap();
+    assert_eq!(export(&db, target).await.unwrap().pairs, pairs.len() as u64);
+}
+
+fn numbered(count: usize, value_len: usize) -> Pairs {
+    (0..count)
+        .map(|number| (format!("{number:08}").into(), format!("{number:0value_len$}").into()))
+        .collect()
+}
+
+#[tokio::test]
+async fn pairs_of_any_size_survive_the_way_there_and_back() {
+    let odd = [(vec![], vec![]), (vec![0], vec![7; 5 << 20]), (vec![0xFF; 100_000], vec![1])];
+    for pairs in [Pairs::new(), Pairs::from(odd), numbered(30_000, 300)] {
+        let root = tempfile::tempdir().unwrap();
+        let (old, new) = (root.path().join("a/old"), root.path().join("a/new"));
+        export_pairs(&pairs, &old).await;
+        fs::create_dir(&new).unwrap();
+        let report = import(&old, &new).await.unwrap();
+        assert_eq!((report.pairs, report.warnings), (pairs.len() as u64, vec![]));
+        assert!(contents(&new).await == pairs);
+        assert_eq!(Vec::from_iter(image(&root.path().join("a")).into_keys()), [new, old]);
+    }
+}
