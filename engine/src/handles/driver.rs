@@ -9,6 +9,7 @@ use ebbdb_io::{Job, Work};
 use super::Engine;
 use super::transaction::Draft;
 use crate::error::{Error, Result};
+use crate::read::merge::Direction;
 use crate::read::scan::{Move, Scan};
 use crate::shared::catalog::Space;
 use crate::store::{Access, Stop};
@@ -95,6 +96,30 @@ impl Driver {
     /// Makes a move; `target` is the user's key for a seek. Returns whether it ends at a pair.
     #[inline]
     pub fn poll_move(
+        &mut self,
+        cx: &mut Context<'_>,
+        wanted: Move,
+        target: &[u8],
+    ) -> Poll<Result<bool>> {
+        if wanted == Move::Step(Direction::Forward) && self.step_plainly() {
+            return Poll::Ready(Ok(true));
+        }
+        self.poll_any_move(cx, wanted, target)
+    }
+
+    #[inline]
+    fn step_plainly(&mut self) -> bool {
+        let State::Here(scan) = &mut self.state else { return false };
+        let has_stepped = self.moves < MOVES_PER_BUDGET
+            && self.draft.is_none()
+            && !self.engine.lifecycle.is_ending()
+            && self.space.check(&self.engine).is_ok()
+            && scan.step_plainly();
+        self.moves += u8::from(has_stepped);
+        has_stepped
+    }
+
+    fn poll_any_move(
         &mut self,
         cx: &mut Context<'_>,
         wanted: Move,

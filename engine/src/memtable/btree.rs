@@ -122,10 +122,11 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// Starts to load the leaves of `keys`. The searches take turns, so their cache misses overlap.
+    /// Finds the leaves of `keys` and starts to load them. The searches take turns, so their cache
+    /// misses overlap. Only for the writer.
     #[inline]
-    pub fn warm(self, keys: &[&[u8]]) {
-        let Some(root) = self.nodes.root() else { return };
+    pub fn warm(self, keys: &[&[u8]]) -> Option<[Node<'a>; WARMED_KEYS_MAX]> {
+        let root = self.nodes.root()?;
         let mut nodes = [root; WARMED_KEYS_MAX];
         for _ in 0..root.height() {
             for (node, key) in nodes.iter_mut().zip(keys) {
@@ -134,6 +135,18 @@ impl<'a> Tree<'a> {
                     node.child(ranks, self.rank(*node, ranks, Probe::before(key))).unwrap_or(*node);
                 node.prefetch();
             }
+        }
+        Some(nodes)
+    }
+
+    /// Inserts an entry that is newer than all others, into the leaf that `warm` found for it.
+    #[inline]
+    pub fn insert_at(self, allocator: &mut Allocator<'a>, leaf: Node<'a>, stored: Stored<'a>) {
+        // Only a full leaf can have been replaced since, or have to be now.
+        if leaf.ranks().len() == SLOTS {
+            self.insert(allocator, stored);
+        } else {
+            self.insert_below(allocator, leaf, Fences::default(), stored);
         }
     }
 

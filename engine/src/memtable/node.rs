@@ -163,14 +163,15 @@ impl<'a> Node<'a> {
     /// How many heads are below `head`, and how many are not above it.
     #[inline]
     pub fn count_heads(self, ranks: Ranks, head: u64) -> (usize, usize) {
-        // All slots are read, for a loop of fixed length. Free ones hold the largest head.
-        let (mut below, mut above) = (0, 0);
-        for (slot, found) in self.leaf().heads.iter().enumerate() {
-            let found = if slot < ranks.len() { found.load(Relaxed) } else { u64::MAX };
-            below += usize::from(found < head);
-            above += usize::from(found > head);
-        }
-        (below, (SLOTS - above).min(ranks.len()))
+        // All slots are read, for a loop of fixed length. The writer may be filling a free one.
+        let heads = &self.leaf().heads;
+        let is_below = |(slot, found): (usize, &AtomicU64)| {
+            usize::from((found.load(Relaxed) < head) & (slot < ranks.len()))
+        };
+        let below = heads.iter().enumerate().map(is_below).sum();
+        let ties =
+            (below..ranks.len()).take_while(|rank| heads[ranks.slot(*rank)].load(Relaxed) == head);
+        (below, below + ties.count())
     }
 
     #[inline]

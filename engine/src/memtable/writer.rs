@@ -126,15 +126,19 @@ impl<'a> MemtableWriter<'a> {
     fn insert_pending(&mut self) {
         let (tree, pending) =
             (self.memtable.tree(), &self.pending[..std::mem::take(&mut self.pending_len)]);
-        if pending.len() > 1 {
+        let warm = || {
             let keys = self
                 .pending
                 .map(|pending| pending.map_or(&[][..], |(stored, _)| stored.entry().key));
-            tree.warm(&keys[..pending.len()]);
-        }
-        for &(stored, key_hash) in pending.iter().flatten() {
+            tree.warm(&keys[..pending.len()])
+        };
+        let leaves = (pending.len() > 1).then(warm).flatten();
+        for (index, &(stored, key_hash)) in pending.iter().flatten().enumerate() {
             self.memtable.filter.get().inspect(|filter| filter.insert(key_hash));
-            tree.insert(&mut self.allocator, stored);
+            match &leaves {
+                Some(leaves) => tree.insert_at(&mut self.allocator, leaves[index], stored),
+                None => tree.insert(&mut self.allocator, stored),
+            }
         }
     }
 

@@ -171,6 +171,25 @@ impl Merge {
         Ok(())
     }
 
+    /// Steps forward if a table leads and goes on leading, with a put that no range delete can hide.
+    /// See [`TableCursor::step_to_put`].
+    #[inline]
+    pub fn step_to_put(&mut self, seq: SeqNo, end: &[u8]) -> Option<(usize, &[u8])> {
+        if !self.deleters.is_empty() || !self.order.is_bytewise() {
+            return None;
+        }
+        let (leader, rival) = match self.ranking[..] {
+            [] => return None,
+            [leader] => (&mut self.sources[leader], end),
+            [.., rival, leader] => {
+                let [leader, rival] = self.sources.get_disjoint_mut([leader, rival]).ok()?;
+                (leader, rival.key()?.0)
+            }
+        };
+        let Source::Run(cursor) = leader else { return None };
+        cursor.step_to_put(seq, [rival, end])
+    }
+
     /// Moves the leading source alone on to `probe`, past entries that the caller does not want.
     pub fn skip_to(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
         if let Some(&leader) = self.ranking.last() {

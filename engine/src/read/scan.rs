@@ -167,6 +167,22 @@ impl Scan {
         (self.position, self.pending) = (Position::Fresh, None);
     }
 
+    /// Makes a whole step forward if it is the common one, to a plain value next in the same block.
+    #[inline]
+    pub fn step_plainly(&mut self) -> bool {
+        if (self.pending, self.position, self.direction) != (None, Position::At, Direction::Forward)
+        {
+            return false;
+        }
+        let Some((kept, rest)) = self.merge.step_to_put(self.moment.seq, &self.span.end.key) else {
+            return false;
+        };
+        self.at.truncate(kept);
+        self.at.extend_from_slice(rest);
+        self.value_is_copied = false;
+        true
+    }
+
     /// Begins a move, unless it is the one under way.
     #[inline]
     pub fn begin(&mut self, wanted: Move) {

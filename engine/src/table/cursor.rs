@@ -11,7 +11,8 @@ use super::block::Block;
 use super::frame::{Extent, read_frame, unpack};
 use super::partition::Partition;
 use crate::encoding::codec::{Malformed, replace};
-use crate::encoding::entry::{Entry, Probe, Tag};
+use crate::encoding::entry::{Entry, Kind, Probe, SeqNo, Tag};
+use crate::encoding::key::compare_bytes;
 use crate::store::directory::FileId;
 use crate::store::open_files::StoredFile;
 use crate::store::{Access, Step};
@@ -171,6 +172,35 @@ impl TableCursor {
         self.key.truncate(self.prefix_len);
         self.key.extend_from_slice(suffix);
         (self.index, self.tag, self.value) = (index, tag, value);
+    }
+
+    /// Steps on if the block's next entry is a put of another key that is no newer than `seq`, and that
+    /// lies before all `limits` in bytewise order. The current key must not lie after any of them.
+    ///
+    /// Returns how many bytes of the key stay, and those that follow. All is read from the block:
+    /// reading back a key that was just put together stalls the processor.
+    #[inline]
+    pub fn step_to_put(&mut self, seq: SeqNo, limits: [&[u8]; 2]) -> Option<(usize, &[u8])> {
+        let (_, block) = self.at.as_ref().filter(|(_, block)| self.index + 1 < block.len())?;
+        let ((before, ..), (suffix, tag, value)) =
+            (block.parts(self.index), block.parts(self.index + 1));
+        let is_before = |limit: &[u8]| match limit.split_at_checked(self.prefix_len) {
+            Some((front, rest)) if compare_bytes(front, block.prefix()).is_eq() => {
+                compare_bytes(suffix, rest).is_lt()
+            }
+            _ => true,
+        };
+        if !(tag.is(Kind::Put)
+            && tag.seq() <= seq
+            && compare_bytes(before, suffix).is_lt()
+            && limits.into_iter().all(is_before))
+        {
+            return None;
+        }
+        self.key.truncate(self.prefix_len);
+        self.key.extend_from_slice(suffix);
+        (self.index, self.tag, self.value) = (self.index + 1, tag, value);
+        Some((self.prefix_len, suffix))
     }
 
     /// Goes to the first entry at or after `probe`.
