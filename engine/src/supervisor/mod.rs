@@ -118,7 +118,10 @@ async fn supervise(
             tasks.shutdown().await;
             return Err(cause);
         }
-        let is_abandoned = created && !shared.lifecycle.adopted.load(SeqCst);
+        // After a failure a log has been written to, and a blank manifest would look damaged.
+        let is_abandoned = created
+            && !shared.lifecycle.adopted.load(SeqCst)
+            && shared.lifecycle.failure().is_none();
         let recorded = shared.runner.run(
             Work::Close,
             || Some(context),

@@ -57,10 +57,13 @@ async fn drain(mut scan: Iter) -> Result<()> {
 pub async fn exercise(disk: SimFs) -> Result<()> {
     let mut outcome = Outcome::default();
     let copy = disk.fork(0);
-if outcome.note(Db::repair_with(PATH, options(&copy, 110)).await).is_some_and(|repair| repair.set_aside.is_some()) {
-    outcome.note(Db::verify_with(PATH, options(&copy, 110)).await);
-}
-let db = Db::open_with(PATH, options(&disk, 110)).await?;
+    if outcome
+        .note(Db::repair_with(PATH, options(&copy, 110)).await)
+        .is_some_and(|repair| repair.set_aside.is_some())
+    {
+        outcome.note(Db::verify_with(PATH, options(&copy, 110)).await);
+    }
+    let db = Db::open_with(PATH, options(&disk, 110)).await?;
     outcome.note(db.keyspaces().await);
     outcome.read(&db).await;
     if let Some(other) = outcome.note(db.keyspace("other").await) {

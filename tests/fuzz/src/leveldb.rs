@@ -4,7 +4,6 @@
 //! are the table's blocks, each with its compression's byte. Checksums and an index are added, but
 //! for the files whose bits in the first byte say that they are given whole.
 
-
 use std::path::PathBuf;
 use std::{env, fs};
 
@@ -24,7 +23,8 @@ fn varint(number: usize) -> [u8; 3] {
 }
 
 fn record(bytes: &[u8]) -> Vec<u8> {
-    [&checksum(&[&[1], bytes].concat())[..], &(bytes.len() as u16).to_le_bytes(), &[1], bytes].concat()
+    [&checksum(&[&[1], bytes].concat())[..], &(bytes.len() as u16).to_le_bytes(), &[1], bytes]
+        .concat()
 }
 
 fn table<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
@@ -47,7 +47,8 @@ fn import(input: &[u8]) -> Option<ebbdb_leveldb::Result<ebbdb_leveldb::Report>> 
     let table = if flags & WHOLE_TABLE == 0 { table(pieces) } else { pieces.next()?.to_vec() };
     let end = b"\x09z\x01\x09\0\0\0\0\0\0";
     let state = [&[2, 3, 3, 4, 4, 9, 7, 0, 2][..], &varint(table.len()), end, end].concat();
-    let framed = |bytes: &[u8], bit: u8| if flags & bit == 0 { record(bytes) } else { bytes.to_vec() };
+    let framed =
+        |bytes: &[u8], bit: u8| if flags & bit == 0 { record(bytes) } else { bytes.to_vec() };
 
     let root = tempfile::tempdir().unwrap();
     let source = root.path().join("source");
@@ -72,7 +73,8 @@ pub fn run(input: &[u8]) {
 pub fn write_seeds() {
     let Some(corpus) = env::var_os("EBBDB_FUZZ_CORPUS").map(PathBuf::from) else { return };
     let batch = b"\x0A\0\0\0\0\0\0\0\x02\0\0\0\x01\x01k\x01v\x00\x01a";
-    let block = b"\0\x09\x01a\x01\x05\0\0\0\0\0\0v\x01\x09\x01b\x01\x06\0\0\0\0\0\0w\0\0\0\0\x01\0\0\0";
+    let block =
+        b"\0\x09\x01a\x01\x05\0\0\0\0\0\0v\x01\x09\x01b\x01\x06\0\0\0\0\0\0w\0\0\0\0\x01\0\0\0";
     let len = block.len() as u8;
     // Each compression's way of storing bytes as they are.
     let blocks = [
@@ -81,8 +83,15 @@ pub fn write_seeds() {
         [&[0x28, 0xB5, 0x2F, 0xFD, 0x20, len, len << 3 | 1, len >> 5, 0][..], block, &[2]].concat(),
         [&[1, len, 0, !len, 0xFF][..], block, &[4]].concat(),
     ];
-    let mut inputs = Vec::from_iter(blocks.iter().map(|block| (0, batch.to_vec(), b"\x01\x03own".to_vec(), block.clone())));
-    inputs.push((0, batch.to_vec(), b"\x04\x0B\x09\x00\x05\x00\x00\x06\x01\x07".to_vec(), blocks[0].clone()));
+    let mut inputs = Vec::from_iter(
+        blocks.iter().map(|block| (0, batch.to_vec(), b"\x01\x03own".to_vec(), block.clone())),
+    );
+    inputs.push((
+        0,
+        batch.to_vec(),
+        b"\x04\x0B\x09\x00\x05\x00\x00\x06\x01\x07".to_vec(),
+        blocks[0].clone(),
+    ));
     inputs.push((7, record(batch), record(b"\x04\x0B"), table([&blocks[0][..]].into_iter())));
     for (number, (flags, log, edit, table)) in inputs.into_iter().enumerate() {
         let input = [vec![flags], [log, edit, table].join(SEPARATOR)].concat();

@@ -114,3 +114,22 @@ fn a_dropped_open_flush_compaction_or_close_leaves_a_database_that_closes_and_op
         }
     });
 }
+
+#[test]
+fn a_dropped_open_whose_close_meets_a_failing_disk_leaves_a_directory_that_opens() {
+    use ebbdb::{Fault, FileOp};
+    run_paused(async || {
+        let sim = Sim::new(0);
+        let mut opening = Box::pin(sim.open());
+        assert!(poll_once(&mut opening).await.is_pending());
+        until_quiet().await;
+        let failure = || Fault::error(std::io::ErrorKind::Other).path_suffix(".ebl");
+        sim.fs.inject(failure().on(FileOp::Sync).nth(1));
+        sim.fs.inject(failure().on(FileOp::Remove));
+        drop(opening);
+        until_quiet().await;
+        assert!(sim.fs.faults_fired() > 1);
+        sim.fs.clear_faults();
+        assert_holds(&sim.open().await, &[]).await;
+    });
+}
