@@ -31,7 +31,7 @@ pub(crate) async fn run_compactor(context: Arc<Context>) -> Result<()> {
 /// Returns whether there was work.
 async fn compact_by_need(context: &Arc<Context>) -> Result<bool> {
     let (levels, now) = (Arc::clone(&context.view().levels), context.clock.now());
-    // The leader wakes this task with the first write after that.
+    // The first read or write after that wakes this task.
     let next_expiry = levels.all().map(|(_, table)| table.summary.expiry.next_after(now)).min();
     context.next_expiry.store(next_expiry.map_or(u64::MAX, |time| time.0), SeqCst);
     let due = pick(&levels, context.config(), context.snapshots.oldest(now));

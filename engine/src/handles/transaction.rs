@@ -196,7 +196,7 @@ impl Transaction {
         }
         let batch = batch.into_batch(&engine.default_space)?;
         // The leader needs the traces of later writes even if this future is gone by then.
-        reads.snapshot = Some(engine.snapshots.hold(*moment));
+        reads.snapshot = Some(engine.snapshots.hold(*moment, &engine.compaction_due));
         let reads = (!reads.is_empty()).then(|| Arc::new(reads));
         let durability = engine.durability(&options.into());
         write::submit(engine, batch.operations.len(), reads, durability, || batch).await.map(Commit)

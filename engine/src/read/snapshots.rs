@@ -6,6 +6,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::encoding::entry::{Moment, SeqNo, Time};
 
@@ -13,11 +14,18 @@ use crate::encoding::entry::{Moment, SeqNo, Time};
 pub(crate) struct Snapshots(Mutex<BTreeMap<Moment, usize>>);
 
 #[derive(Debug)]
-pub(crate) struct Held(Arc<Snapshots>, Moment);
+pub(crate) struct Held {
+    snapshots: Arc<Snapshots>,
+    moment: Moment,
+    released: Arc<Notify>,
+}
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.0.remove(self.1);
+        self.snapshots.remove(self.moment);
+        if self.moment < self.snapshots.oldest(Time::NEVER) {
+            self.released.notify_one();
+        }
     }
 }
 
@@ -31,9 +39,14 @@ impl Snapshots {
         moment
     }
 
-    /// Keeps a moment that is registered for as long as the result lives too.
-    pub fn hold(self: &Arc<Self>, moment: Moment) -> Held {
-        Held(Arc::clone(self), self.add(|| moment))
+    /// Keeps a moment that is registered for as long as the result lives too. If that is the last to
+    /// need what is so old, its drop notifies `released`.
+    pub fn hold(self: &Arc<Self>, moment: Moment, released: &Arc<Notify>) -> Held {
+        Held {
+            snapshots: Arc::clone(self),
+            moment: self.add(|| moment),
+            released: Arc::clone(released),
+        }
     }
 
     pub fn remove(&self, moment: Moment) {

@@ -34,7 +34,7 @@ use self::request::{Reply, Request};
 use self::spin::Invitation;
 use self::watchers::Watchers;
 use crate::clock::Timekeeper;
-use crate::encoding::entry::{Moment, SeqNo};
+use crate::encoding::entry::{Moment, SeqNo, Time};
 use crate::encoding::key::Span;
 use crate::error::{Error, Result};
 
@@ -80,7 +80,7 @@ pub(crate) struct Shared {
     flush_done: AtomicU64,
     pub flush_due: Notify,
     flushed: Notify,
-    pub compaction_due: Notify,
+    pub compaction_due: Arc<Notify>,
     pub compacting: AtomicBool,
     /// When more of some table will have expired.
     pub next_expiry: AtomicU64,
@@ -128,7 +128,7 @@ impl Shared {
             flush_wanted: AtomicU64::new(0),
             flush_due: Notify::new(),
             flushed: Notify::new(),
-            compaction_due: Notify::new(),
+            compaction_due: Arc::default(),
             compacting: AtomicBool::new(false),
             compaction_requests: Mutex::default(),
             store,
@@ -169,7 +169,18 @@ impl Shared {
 
     #[inline]
     pub fn now(&self) -> Moment {
-        Moment::new(self.visible(), self.clock.now())
+        let moment = Moment::new(self.visible(), self.clock.now());
+        self.note_time(moment.now);
+        moment
+    }
+
+    /// Wakes the compactor if more of some table has expired by `now`.
+    #[inline]
+    pub fn note_time(&self, now: Time) {
+        if self.next_expiry.load(SeqCst) <= now.0 {
+            self.next_expiry.store(u64::MAX, SeqCst); // The compactor sets the next.
+            self.compaction_due.notify_one();
+        }
     }
 
     /// A view, and the moment at which to read it: a snapshot's, or else now.

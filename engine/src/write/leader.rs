@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+
 use std::time::{Duration, Instant};
 
 use ebbdb_io::Work;
@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::group::Group;
 use super::journal::Journal;
-use crate::encoding::entry::Time;
+
 use crate::error::{Error, Result};
 use crate::log::LogWriter;
 use crate::options::Durability;
@@ -268,9 +268,7 @@ impl Leader {
         if !answers_first {
             self.answer(&stored.map_err(Error::into_unknown_outcome));
         }
-        if now != Time::UNREAD && self.context.next_expiry.load(SeqCst) <= now.0 {
-            self.context.compaction_due.notify_one();
-        }
+        self.context.note_time(now);
         // The numbers of a failed group are used up too: the log may hold it.
         self.end_group(operations);
         Ok(())

@@ -207,3 +207,17 @@ fn the_clock_is_not_read_until_something_can_expire() {
         assert!(reads.get() > 0);
     });
 }
+
+#[test]
+fn a_compaction_that_a_read_finds_due_is_run() {
+    run_paused(async || {
+        let db = Sim::new(0).open().await;
+        db.put_with_ttl("k", value(0, 1000), Duration::from_secs(1)).await.unwrap();
+        db.flush().await.unwrap();
+        until_quiet().await;
+        tokio::time::advance(Duration::from_secs(2)).await;
+        assert_eq!(read(&db, "k").await, None);
+        until_quiet().await;
+        assert_eq!((db.stats().compacting, table_count(&db)), (false, 0));
+    });
+}

@@ -312,3 +312,28 @@ fn a_bank_keeps_its_total_and_every_acknowledged_transfer_through_crashes() {
         }
     });
 }
+
+#[test]
+fn what_was_kept_for_a_commit_whose_future_was_dropped_is_compacted_away() {
+    run_paused(async || {
+        let sim = Sim::new(0);
+        let db = sim.open().await;
+        fill(&db, 0..20, KIB).await;
+        let transaction = db.transaction();
+        transaction.get(key(0)).await.unwrap();
+        transaction.put("k", "v").await.unwrap();
+        db.delete_range(..).await.unwrap();
+        db.flush().await.unwrap();
+
+        let hold = sim.fs.hold(ebbdb::Work::Log);
+        let earlier = spawn_put(&db, (key(100), vec![]));
+        hold.reached().await;
+        assert!(drop_after(1, transaction.commit()).await.is_none());
+        until_quiet().await;
+        assert!(table_bytes(&db) > 20_000);
+        drop(hold);
+        earlier.await.unwrap().unwrap();
+        until_quiet().await;
+        assert_eq!(table_bytes(&db), 0);
+    });
+}
