@@ -159,10 +159,8 @@ impl Snapshot<'_> {
 
     pub fn cursor(&self) -> Cursor<'_> {
         // SAFETY: the database is open.
-        Cursor {
-            iterator: unsafe { (API.0.create_iterator)(self.peer.db, self.read) },
-            _snapshot: self,
-        }
+        let iterator = unsafe { (API.0.create_iterator)(self.peer.db, self.read) };
+        Cursor { iterator, _snapshot: self }
     }
 }
 

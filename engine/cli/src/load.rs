@@ -33,10 +33,21 @@ pub async fn load(session: &mut Session, pairs: &Pairs, file: Option<PathBuf>) -
 
     let keyspace = session.open_keyspace(&pairs.place, Access::Create).await?;
     let progress = session.show_progress("loading", "pairs");
-    let mut loader =
-        Loader { keyspace, spelling: Spelling::new(pairs.hex), name, progress, lines: 0, pairs: 0 };
+    let mut loader = Loader {
+        keyspace,
+        spelling: Spelling::new(pairs.hex),
+        name,
+        progress,
+        first_empty_key: None,
+        lines: 0,
+        pairs: 0,
+    };
     let loaded = loader.run(first, chunks, &session.interrupted).await;
     let Loader { lines, pairs, .. } = loader;
+    if let Some(line) = loader.first_empty_key {
+        session
+            .tell(format!("warning: line {line} has an empty key, which is stored like any other"));
+    }
     match loaded {
         Ok(()) => session.tell(format!("pairs stored: {pairs}")),
         Err(error) if pairs == 0 => bail!("{error}; nothing was stored"),
@@ -75,6 +86,8 @@ struct Loader {
     spelling: Spelling,
     name: String,
     progress: ProgressBar,
+    /// Spreadsheets save an empty row as one.
+    first_empty_key: Option<u64>,
     /// What has been stored.
     lines: u64,
     pairs: u64,
@@ -90,8 +103,14 @@ impl Loader {
         let (mut lines, mut fields) = (Lines::default(), Default::default());
         loop {
             let mut batch = WriteBatch::new();
-            let fed = lines
-                .feed(&chunk, &mut |line| add_line(line, self.spelling, &mut fields, &mut batch));
+            let mut number = lines.taken;
+            let fed = lines.feed(&chunk, &mut |line| {
+                number += 1;
+                add_line(line, self.spelling, &mut fields, &mut batch)?;
+                self.first_empty_key =
+                    self.first_empty_key.or(line.starts_with(b"\t").then_some(number));
+                Ok(())
+            });
             let added = batch.len() as u64;
             self.keyspace.write(batch).await?;
             (self.lines, self.pairs) = (lines.taken, self.pairs + added);
@@ -126,6 +145,9 @@ fn add_line(
             Err("has no tab between its key and its value".to_owned())
         };
     };
+    if line[tab + 1..].contains(&b'\t') {
+        return Err("has more than one tab; write a tab in a key or a value as \\t".to_owned());
+    }
     for (what, text, bytes, limit) in [
         ("key", &line[..tab], &mut *key, KEY_BYTES_MAX),
         ("value", &line[tab + 1..], &mut *value, VALUE_BYTES_MAX),

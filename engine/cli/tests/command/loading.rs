@@ -10,7 +10,8 @@ fn any_bytes_survive_a_dump_and_none_drives_a_terminal() {
         (0..=255)
             .map(|byte| format!("{byte:02x}\t{byte:02x}5c6e20\n{byte:02x}efbbbf\te280aec29b1b\n")),
     );
-    assert_eq!(shell.feed("load db --hex", &hex).status, 0);
+    let ran = shell.feed("load db --hex", &hex);
+    assert!(ran.status == 0 && ran.err.contains("line 1 has an empty key"), "{ran:?}");
     let dump = shell.ok("dump db");
     assert!(!dump.contains(|found: char| found.is_control() && !"\t\n".contains(found)
         || "\u{202E}\u{FEFF}".contains(found)));
@@ -46,6 +47,7 @@ fn a_bad_line_is_named_with_what_was_stored_before_it() {
     let long_key = format!("{}\tv", "k".repeat((1 << 20) + 1));
     for (bad, reason) in [
         ("c,3", "no tab"),
+        ("c\t3\t", "more than one tab"),
         ("c\tC:\\Users", "unknown escape"),
         ("\\x4\tv", "unknown escape"),
         (&long_key, "over the limit"),
