@@ -26,6 +26,8 @@ use crate::{
     workloads::catalog::{self, Workload},
 };
 
+const TABLE_MARK: &str = "<!-- results -->\n";
+
 /// Measures ebbdb side by side with LevelDB, RocksDB, fjall and SurrealKV
 #[derive(Debug, Parser)]
 enum Command {
@@ -76,7 +78,7 @@ struct Files {
     /// Every round's figures; a run replaces only those that it measures again
     #[arg(long, default_value = "target/bench/results.json")]
     results: PathBuf,
-    /// The Markdown table [default: beside the results]
+    /// The Markdown table, or a page with two `<!-- results -->` lines around it [default: beside the results]
     #[arg(long)]
     table: Option<PathBuf>,
     /// The SVG chart [default: beside the results]
@@ -89,7 +91,15 @@ impl Files {
         let results = Results::read(&self.results)?;
         let table = report::table::render(&results);
         print!("{table}");
-        fs::write(self.table.unwrap_or(self.results.with_extension("md")), table)?;
+        let path = self.table.unwrap_or(self.results.with_extension("md"));
+        let page = fs::read_to_string(&path).unwrap_or_default();
+        fs::write(
+            path,
+            match page.split(TABLE_MARK).collect::<Vec<_>>()[..] {
+                [before, _, after] => [before, &table, after].join(TABLE_MARK),
+                _ => table,
+            },
+        )?;
         let chart = report::chart::render(&results);
         Ok(fs::write(self.chart.unwrap_or(self.results.with_extension("svg")), chart)?)
     }

@@ -4,6 +4,9 @@ use std::{fs, process::Command};
 
 fn run_standard_workloads(engine: &str, name: &str) {
     let directory = tempfile::tempdir().unwrap();
+    let mark = "<!-- results -->\n";
+    fs::write(directory.path().join("results.md"), format!("above\n{mark}old\n{mark}below\n"))
+        .unwrap();
     let output = Command::new(env!("CARGO_BIN_EXE_ebbdb-bench"))
         .current_dir(&directory)
         .args(["run", "--engines", engine, "--rounds", "1", "--results", "results.json"])
@@ -13,6 +16,7 @@ fn run_standard_workloads(engine: &str, name: &str) {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
     let table = fs::read_to_string(directory.path().join("results.md")).unwrap();
+    assert!(table.starts_with("above\n") && table.ends_with("below\n") && !table.contains("old\n"));
     assert!(table.contains(&format!("| workload | unit | {name} |")), "{table}");
     for label in ["put, 64 tasks", "get, 2 tasks, uniform", "full scan by cursor"] {
         let row = table.lines().find(|row| row.starts_with(&format!("| {label} |"))).expect(label);

@@ -20,6 +20,9 @@ const PATIENCE: std::ops::RangeInclusive<u32> = 8..=4096;
 /// After this many hits, earlier failures are forgotten.
 const HITS_TO_FORGET: u32 = 64;
 
+/// Spinning writes cannot overlap on one thread, so only a pause in it shows whether they would.
+const HITS_MAX: u32 = 4096;
+
 /// Whether a lone writer should spin for its answer.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Invitation(Arc<Padded<AtomicBool>>);
@@ -63,8 +66,11 @@ impl Spinner {
             if self.streak >= self.patience {
                 self.invite(true);
             }
+        } else if self.streak >= HITS_MAX {
+            self.patience = *PATIENCE.start();
+            self.invite(false);
         } else if is_lone && has_spun && spin(|| has_next().then_some(())).is_some() {
-            (self.streak, self.misses) = (self.streak.saturating_add(1), 0);
+            (self.streak, self.misses) = (self.streak + 1, 0);
         } else if self.misses + 1 < MISSES_MAX {
             self.misses += 1;
         } else {
@@ -83,18 +89,19 @@ impl Spinner {
 
 pub(crate) fn spin<T>(mut ready: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
-    while start.elapsed() < SPIN_MAX {
+    loop {
         for _ in 0..32 {
             if let Some(value) = ready() {
                 return Some(value);
             }
             std::hint::spin_loop();
         }
-        if start.elapsed() > YIELD_AFTER {
-            std::thread::yield_now();
+        match start.elapsed() {
+            spun if spun > SPIN_MAX => return None,
+            spun if spun > YIELD_AFTER => std::thread::yield_now(),
+            _ => {}
         }
     }
-    None
 }
 
 #[cfg(test)]
@@ -114,5 +121,14 @@ mod tests {
         (0..MISSES_MAX).for_each(|_| spinner.after_group(true, true, || false));
         assert!(!invitation.stands());
         assert_eq!(spinner.patience, 2 * PATIENCE.start());
+    }
+
+    #[test]
+    fn writes_that_spinning_has_lined_up_get_a_chance_to_overlap() {
+        let invitation = Invitation::default();
+        let mut spinner = Spinner::new(invitation.clone());
+        spinner.invite(true);
+        (0..=HITS_MAX).for_each(|_| spinner.after_group(true, true, || true));
+        assert!(!invitation.stands());
     }
 }
