@@ -1,9 +1,10 @@
 //! From LevelDB to ebbdb: the tables are ingested, and the logs written on top.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use ebbdb::{Db, Options};
+use ebbdb::{Db, Operation, Options, WriteBatch};
 use futures_util::{TryStreamExt, stream};
 
 use crate::Report;
@@ -66,7 +67,7 @@ async fn fill(
     target: &Target,
     mut advance: impl FnMut(usize) -> Result<()> + Send,
 ) -> Result<Report> {
-    let mut rest = None;
+    let (mut rest, mut count) = (None, 0);
     // Each chunk is read while the one before it is written.
     let read = |mut source: Box<Source>| blocking(move || Ok((source.next_sorted()?, source)));
     let chunks = stream::try_unfold((read(source), &mut rest), |(reading, rest)| async move {
@@ -78,6 +79,7 @@ async fn fill(
         Ok::<_, Error>(Some((pairs, (read(source), rest))))
     });
     let chunks = chunks.and_then(|pairs| {
+        count += pairs.len() as u64;
         std::future::ready(
             advance(pairs.len()).map(|()| stream::iter(pairs.into_iter().map(Ok::<_, Error>))),
         )
@@ -92,17 +94,25 @@ async fn fill(
             break;
         }
         advance(batch.len())?;
+        count = count.saturating_add_signed(growth(db, &batch).await?);
         db.write(batch).await?;
     }
 
-    let (mut cursor, mut pairs) = (db.cursor().fill_cache(false), 0u64);
-    while cursor.next().await? {
-        pairs += 1;
-        if pairs.is_multiple_of(1 << 16) {
-            advance(0)?;
-        }
-    }
     advance(0)?;
     db.checkpoint(&target.path).await?;
-    Ok(Report { pairs, warnings: source.warnings })
+    Ok(Report { pairs: count, warnings: source.warnings })
+}
+
+/// How many more pairs there will be after `batch`.
+async fn growth(db: &Db, batch: &WriteBatch) -> Result<i64> {
+    let is_left = BTreeMap::from_iter(batch.iter().filter_map(|operation| match operation {
+        Operation::Put { key, .. } => Some((key, true)),
+        Operation::Delete { key, .. } => Some((key, false)),
+        _ => None,
+    }));
+    let mut growth = 0;
+    for (key, is_left) in is_left {
+        growth += i64::from(is_left) - i64::from(db.get(key).await?.is_some());
+    }
+    Ok(growth)
 }

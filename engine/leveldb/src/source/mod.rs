@@ -17,8 +17,9 @@ use crate::format::batch;
 use crate::format::manifest::{BYTEWISE, Listing};
 use crate::format::records::RecordReader;
 
-/// How much is read at a time.
-const CHUNK_BYTES: usize = 1 << 20;
+/// How much of the tables is read at a time: as much as an ingest writes at a time, so that the two overlap.
+const CHUNK_BYTES: usize = 12 << 20;
+const BATCH_BYTES: usize = 1 << 20;
 /// What a pair takes in a chunk beside its bytes.
 const PAIR_OVERHEAD_BYTES: usize = 64;
 
@@ -87,7 +88,7 @@ impl Source {
     /// The next writes in the order in which they apply. Empty at the end.
     pub fn next_batch(&mut self) -> Result<WriteBatch> {
         let mut writes = WriteBatch::new();
-        while writes.byte_size() < CHUNK_BYTES
+        while writes.byte_size() < BATCH_BYTES
             && (self.add_from_table(&mut writes)? || self.add_from_log(&mut writes)?)
         {}
         Ok(writes)
