@@ -93,7 +93,7 @@ fn each_move_of_a_cursor_may_be_dropped_at_each_poll() {
                 };
             }
             arrives!(cursor.seek_to_first(), 0);
-            for at in 1..pairs.len() {
+            for (at, _) in pairs.iter().enumerate().skip(1) {
                 arrives!(cursor.next(), at);
             }
             arrives!(cursor.seek(&pairs[pairs.len() / 2].0), pairs.len() / 2);
