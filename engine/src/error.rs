@@ -189,13 +189,6 @@ impl Error {
         }
     }
 
-    pub(crate) fn other_comparator(path: &Path, stored: &str, given: &str) -> Self {
-        let reason = format!(
-            "its keys are ordered by {stored:?}, not {given:?}; open it with the comparator that created it"
-        );
-        Self::Incompatible { path: path.to_owned(), reason }
-    }
-
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
         Self::InvalidArgument { reason: reason.into() }
     }

@@ -20,49 +20,56 @@
 //! `.await`, and whatever outlives a close fails with [`Error::Closed`].
 #![warn(missing_docs)]
 
-// Imports point down this list.
+// Imports point down this list, paragraph by paragraph. A test checks it.
 mod handles;
 
-mod repair;
+mod admin;
+mod supervisor;
+
+mod recovery;
+mod write;
 
 mod compaction;
-mod supervisor;
-mod write;
 
 mod shared;
 
+#[cfg(test)]
+mod microbench;
+
 mod read;
+
+mod manifest;
 
 mod levels;
 mod log;
-mod manifest;
 mod memtable;
+
 mod table;
 
 mod store;
 
-mod encoding;
+mod options;
 
 mod clock;
+
+mod counters;
+mod encoding;
+
+mod cache_line;
 mod error;
-#[cfg(feature = "metrics")]
-mod export;
-#[cfg(test)]
-mod microbench;
-mod options;
 mod stats;
 
 pub use bytes::Bytes;
 pub use ebbdb_io::{Fault, FileOp, FileSystem, Hold, OsFs, SimFs, TraceEntry, Work};
 
+pub use crate::admin::repair::{Damage, Doubt, Inspection, Repair, Verification};
 pub use crate::clock::Clock;
-pub use crate::encoding::key::Comparator;
 pub use crate::encoding::operator::{Append, Counter, MergeOperator};
+pub use crate::encoding::order::Comparator;
 pub use crate::error::{Error, Result};
 pub use crate::handles::{
     Change, Commit, Cursor, Db, Iter, KeyRange, Keys, Keyspace, KeyspaceBatch, Operation, Snapshot,
     Transaction, Watch, WriteBatch,
 };
 pub use crate::options::{Compression, Durability, Options, WriteOptions};
-pub use crate::repair::{Damage, Doubt, Inspection, Repair, Verification};
 pub use crate::stats::{LevelStats, Stall, Stats};

@@ -12,10 +12,11 @@ use divan::{Bencher, black_box};
 
 use crate::encoding::batch::{Action, Op};
 use crate::encoding::entry::{Probe, SeqNo};
-use crate::encoding::key::{KeyspaceId, Order, hash};
+use crate::encoding::key::{KeyspaceId, hash};
+use crate::encoding::order::{Direction, Order};
 use crate::memtable::{ChunkPool, Memtable};
 use crate::options::Options;
-use crate::read::merge::{Direction, Merge};
+use crate::read::merge::Merge;
 use crate::store::Access;
 use crate::table::Caching;
 

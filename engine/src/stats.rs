@@ -1,10 +1,9 @@
-//! What [`Db::stats`](crate::Db::stats) reports, and the counters behind it.
+//! What [`Db::stats`](crate::Db::stats) reports.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 /// The state of a database at about one moment. Totals count from when it was opened.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// The levels of the tree, from level 0 down.
@@ -71,82 +70,4 @@ pub enum Stall {
     Memtable,
     /// Level 0 is crowded, and they wait for compaction to make progress.
     Level0,
-}
-
-/// The counter of the `metrics` crate that follows one of ours.
-#[derive(Debug, Default)]
-pub(crate) struct Mirror(#[cfg(feature = "metrics")] pub std::sync::OnceLock<metrics::Counter>);
-
-impl Mirror {
-    #[inline]
-    fn add(&self, _amount: u64) {
-        #[cfg(feature = "metrics")]
-        self.0.get().inspect(|counter| counter.increment(_amount));
-    }
-}
-
-/// A total that one task adds to.
-#[derive(Debug, Default)]
-pub(crate) struct Counter {
-    total: AtomicU64,
-    pub mirror: Mirror,
-}
-
-impl Counter {
-    #[inline]
-    pub fn add(&self, amount: u64) {
-        self.total.fetch_add(amount, Relaxed);
-        self.mirror.add(amount);
-    }
-
-    #[inline]
-    pub fn get(&self) -> u64 {
-        self.total.load(Relaxed)
-    }
-}
-
-/// Keeps a value that is often written off its neighbours' cache lines.
-#[derive(Debug, Default)]
-#[repr(align(64))]
-pub(crate) struct Padded<T>(pub T);
-
-/// A total that readers add to, spread so that threads seldom share a cache line.
-#[derive(Debug, Default)]
-pub(crate) struct SpreadCounter {
-    parts: [Padded<AtomicU64>; 8],
-    pub mirror: Mirror,
-}
-
-impl SpreadCounter {
-    /// Returns this thread's part of the total before.
-    #[inline]
-    pub fn add(&self, amount: u64) -> u64 {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-        self.mirror.add(amount);
-        self.parts[THREAD.with(|thread| *thread) % self.parts.len()].0.fetch_add(amount, Relaxed)
-    }
-
-    pub fn get(&self) -> u64 {
-        self.parts.iter().map(|part| part.0.load(Relaxed)).sum()
-    }
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Counters {
-    pub user_bytes_written: Counter,
-    pub log_bytes_written: Counter,
-    pub flush_bytes_written: Counter,
-    pub compaction_bytes_read: Counter,
-    pub compaction_bytes_written: Counter,
-    pub flushes: Counter,
-    pub compactions: Counter,
-    pub dropped_tail_bytes: Counter,
-    pub stall_micros: Counter,
-    pub failures: Counter,
-    #[cfg(feature = "metrics")]
-    pub gauges: std::sync::OnceLock<crate::export::Gauges>,
-    pub cache_hits: SpreadCounter,
-    pub cache_misses: SpreadCounter,
-    pub entries_skipped: SpreadCounter,
 }

@@ -12,20 +12,20 @@ use crate::spelling::Spelling;
 use crate::{bench, load, pairs, stats};
 
 pub async fn run(command: Command, session: &mut Session) -> Result<Outcome> {
-    // The first four watch for Ctrl-C themselves, since they have something to say or to clear up.
-    match command {
-        Command::Load { pairs, file } => load::load(session, &pairs, file).await?,
-        Command::ImportLeveldb { src, dir } => import(session, &src, &dir).await?,
-        Command::ExportLeveldb { place, dst } => export(session, &place, &dst).await?,
-        Command::Bench(plan) => bench::run(session, &plan).await?,
-        command => {
-            return unless(session.interrupted.clone(), run_droppable(command, session)).await;
-        }
-    }
-    Ok(Outcome::Done)
+    let interrupted = session.interrupted.clone();
+    // These watch for Ctrl-C themselves, since they have something to say or to clear up.
+    let stops_itself = matches!(
+        command,
+        Command::Load { .. }
+            | Command::ImportLeveldb { .. }
+            | Command::ExportLeveldb { .. }
+            | Command::Bench(_)
+    );
+    let work = dispatch(command, session);
+    if stops_itself { work.await } else { unless(interrupted, work).await }
 }
 
-async fn run_droppable(command: Command, session: &mut Session) -> Result<Outcome> {
+async fn dispatch(command: Command, session: &mut Session) -> Result<Outcome> {
     match command {
         Command::Get(key) => return pairs::get(session, &key).await,
         Command::Inspect { file } => return inspect(session, &file).await,
@@ -57,10 +57,10 @@ async fn run_droppable(command: Command, session: &mut Session) -> Result<Outcom
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Command::command(), "ebbdb", &mut session.output)
         }
-        Command::Load { .. }
-        | Command::ImportLeveldb { .. }
-        | Command::ExportLeveldb { .. }
-        | Command::Bench(_) => unreachable!("`run` has these"),
+        Command::Load { pairs, file } => load::load(session, &pairs, file).await?,
+        Command::ImportLeveldb { src, dir } => import(session, &src, &dir).await?,
+        Command::ExportLeveldb { place, dst } => export(session, &place, &dst).await?,
+        Command::Bench(plan) => bench::run(session, &plan).await?,
     }
     session.flush().await.map(|()| Outcome::Done)
 }

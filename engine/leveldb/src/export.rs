@@ -9,9 +9,10 @@ use std::sync::Arc;
 use ebbdb::{Bytes, Iter, Keyspace};
 
 use crate::Report;
-use crate::error::{Error, IoContext, Result, blocking};
+use crate::error::{Error, IoContext, Result};
 use crate::format::manifest::{LAST_LEVEL, Listing, Manifest};
 use crate::format::{records, table};
+use crate::pool::blocking;
 use crate::target::Target;
 
 const WORKSHOP_SUFFIX: &str = ".ebb-export";

@@ -8,7 +8,8 @@ use ebbdb::{Db, Operation, Options, WriteBatch};
 use futures_util::{TryStreamExt, stream};
 
 use crate::Report;
-use crate::error::{Error, Result, blocking};
+use crate::error::{Error, Result};
+use crate::pool::blocking;
 use crate::source::Source;
 use crate::target::Target;
 

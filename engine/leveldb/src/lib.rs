@@ -23,6 +23,7 @@ mod source;
 mod target;
 
 mod format;
+mod pool;
 
 mod error;
 

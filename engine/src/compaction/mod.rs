@@ -3,8 +3,10 @@
 //! Their work is synchronous code that runs on the blocking pool in short slices. Between slices a
 //! task reports its progress and checks whether it must stop.
 
+mod cleaner;
 mod compactor;
 mod flush;
+mod keeper;
 mod output;
 mod picker;
 mod rewrite;
@@ -15,10 +17,12 @@ use ebbdb_io::Work;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::cleaner::run_cleaner;
 pub(crate) use self::compactor::run_compactor;
 pub(crate) use self::flush::{flush_sealed, run_flusher};
+pub(crate) use self::keeper::Demand;
 pub(crate) use self::picker::pick;
-pub(crate) use self::rewrite::{Demand, Rewrite};
+pub(crate) use self::rewrite::Rewrite;
 use crate::encoding::entry::Time;
 use crate::error::{Error, Result};
 use crate::shared::context::Context;
@@ -59,13 +63,4 @@ async fn is_woken(context: &Context, signal: &Notify) -> bool {
         () = context.lifecycle.closing.cancelled() => false,
         () = signal.notified() => true,
     }
-}
-
-pub(crate) async fn run_cleaner(context: Arc<Context>) -> Result<()> {
-    while is_woken(&context, &context.store.garbage.added).await {
-        if !context.store.garbage.is_empty() {
-            context.delete_garbage().await?;
-        }
-    }
-    Ok(())
 }

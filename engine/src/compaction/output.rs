@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::encoding::entry::{Content, SeqNo, Time};
-use crate::encoding::key::{Cut, Span};
 use crate::encoding::range_deletes::RangeDeletes;
+use crate::encoding::span::{Cut, Span};
 use crate::error::Result;
 use crate::levels::{Levels, Run, weight_in};
 use crate::store::{Access, Store};

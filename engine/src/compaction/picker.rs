@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::encoding::entry::{Moment, SeqNo, Time};
-use crate::encoding::key::{Cut, Span};
+use crate::encoding::span::{Cut, Span};
 use crate::levels::{LAST_LEVEL, LEVEL_COUNT, Levels, Run, is_run, overlap, weight_of};
 use crate::options::Config;
 use crate::table::Table;
@@ -55,7 +55,7 @@ impl Compaction {
         let moves = hull.is_some()
             && overlapped.is_empty()
             && inputs.iter().all(is_tidy)
-            && is_run(&sorted, order);
+            && is_run(&sorted);
         if hull.is_some() && !moves {
             overlapped.start -=
                 usize::from(target[..overlapped.start].last().is_some_and(is_small));

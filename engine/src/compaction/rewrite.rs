@@ -5,19 +5,20 @@
 
 use std::sync::Arc;
 
+use super::keeper::{Demand, Keeper};
 use super::output::Output;
 use super::picker::Compaction;
 use crate::encoding::codec::replace;
 use crate::encoding::entry::{Content, Entry, Moment, Probe, SeqNo, Time};
-use crate::encoding::key::compare_bytes;
 use crate::encoding::operator::{Operand, Value};
+use crate::encoding::order::{Direction, compare_bytes};
 use crate::encoding::range_deletes::RangeDeletes;
 use crate::error::{Error, Result};
 use crate::levels::{Levels, Run};
 use crate::memtable::Memtable;
 use crate::read::lookup::{Base, Lookup};
-use crate::read::merge::{Direction, Merge};
-use crate::store::directory::FileId;
+use crate::read::merge::Merge;
+
 use crate::store::{Access, Store};
 use crate::table::{Built, Caching};
 
@@ -29,23 +30,6 @@ const YIELD_BYTES: usize = 128 << 10;
 const ENTRY_EFFORT_BYTES: usize = 72;
 /// So many operands are worth a read from the levels below, to replace them with their value.
 const FOLD_OPERANDS_MIN: usize = 4;
-
-/// What readers may still ask for.
-#[derive(Debug)]
-pub(crate) struct Demand {
-    /// Ascending, and ending with the present. The stripe of a sequence number is how many of them
-    /// are too old to see it.
-    pub moments: Vec<Moment>,
-    /// An operand written before a value's deadline expires with it, and so needs to find it.
-    pub oldest_operand: Time,
-}
-
-impl Demand {
-    #[inline]
-    fn stripe(&self, seq: SeqNo) -> usize {
-        self.moments.partition_point(|moment| moment.seq < seq)
-    }
-}
 
 /// The entries and range deletes to rewrite.
 struct Input {
@@ -298,55 +282,5 @@ impl Rewrite {
             self.run_slice()?;
         }
         self.output.finish()
-    }
-}
-
-/// Decides in what form a version that some reader can see is written.
-struct Keeper<'a> {
-    store: &'a Store,
-    demand: &'a Demand,
-    levels: &'a Levels,
-    below: &'a [Run],
-}
-
-impl Keeper<'_> {
-    /// `is_shadowed` says that only snapshots need it. Returns the bytes of a value that it moved.
-    #[inline]
-    fn keep(
-        &self,
-        output: &mut Output,
-        (key, seq, content): (&[u8], SeqNo, Content<'_>),
-        is_shadowed: bool,
-    ) -> Result<usize> {
-        let stripe = self.demand.stripe(seq);
-        let (deadline, mut moved) = (content.deadline(), Vec::new());
-        let has_expired = deadline <= self.demand.moments[stripe].now;
-        let content = match content {
-            // An expired value still hides older ones.
-            _ if has_expired && deadline <= self.demand.oldest_operand => Content::Delete,
-            _ if has_expired => Content::Value { bytes: &[], deadline },
-            Content::Pointer { pointer, .. }
-                if self.levels.values.is_sparse(FileId(pointer.file)) =>
-            {
-                moved = self.levels.values.read(pointer, self.store, Access::Disk)?;
-                Content::Value { bytes: &moved, deadline }
-            }
-            content => content,
-        };
-        let mut hidden_bytes = 0;
-        if matches!(content, Content::Delete) {
-            match self.below.iter().rev().find_map(|run| run.find(key, &self.store.config.order)) {
-                Some(table) => hidden_bytes = table.weight() / table.summary.entries.max(1),
-                None if stripe == 0 => return Ok(0),
-                None => {}
-            }
-        }
-        let bytes = output.add(key, seq, content)?;
-        if is_shadowed || matches!(content, Content::Delete) {
-            output.note_reclaimable(bytes + hidden_bytes);
-        } else if deadline != Time::NEVER && !has_expired {
-            output.note_expiring(deadline, bytes);
-        }
-        Ok(moved.len())
     }
 }

@@ -5,8 +5,9 @@ pub(crate) mod codec;
 pub(crate) mod entry;
 pub(crate) mod key;
 pub(crate) mod operator;
-pub(crate) mod prefetch;
+pub(crate) mod order;
 pub(crate) mod range_deletes;
+pub(crate) mod span;
 
 /// The version of every file that this code writes.
 pub(crate) const FORMAT_VERSION: u32 = 1;

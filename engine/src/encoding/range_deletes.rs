@@ -10,7 +10,8 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use super::codec::{Decoded, Decoder, Malformed, put_varint};
 use super::entry::SeqNo;
-use super::key::{Cut, Order, Span};
+use super::order::Order;
+use super::span::{Cut, Span};
 
 /// What a boundary costs in memory beside its key and its list.
 const BOUNDARY_BYTES: usize = 160;

@@ -5,8 +5,8 @@ use std::future::poll_fn;
 
 use super::driver::Driver;
 use crate::encoding::key::split_key;
+use crate::encoding::order::Direction::{Backward, Forward};
 use crate::error::Result;
-use crate::read::merge::Direction::{Backward, Forward};
 use crate::read::scan::Move;
 use crate::table::Caching;
 

@@ -9,13 +9,14 @@ use std::time::Duration;
 use ebbdb_io::SimFs;
 
 use super::{Commit, Engine, Keyspace, WriteBatch};
+use crate::admin::repair::{self, Inspection, Repair, Verification};
 use crate::encoding::key::KeyspaceId;
 use crate::error::{Error, Result};
 use crate::options::{Durability, Options};
 use crate::shared::catalog::Space;
 use crate::shared::request::Chore;
 use crate::stats::Stats;
-use crate::{Inspection, Repair, Verification, compaction, repair, supervisor, write};
+use crate::{admin, compaction, supervisor, write};
 
 const KEYSPACE_NAME_BYTES_MAX: usize = 255;
 
@@ -97,7 +98,7 @@ impl Db {
     /// Once polled, it runs to its end even if the future is dropped.
     pub async fn destroy_with(path: impl AsRef<Path> + Send, options: Options) -> Result<()> {
         let path = path.as_ref();
-        supervisor::destroy(path, &options).await
+        admin::destroy(path, &options).await
     }
 
     /// Closes the database, for every handle. Closing begins with this call, not with the `.await`.
@@ -309,7 +310,7 @@ impl Db {
     /// If the future is dropped, the copy is made whole or not at all.
     pub async fn checkpoint(&self, path: impl AsRef<Path> + Send) -> Result<Commit> {
         let path = path.as_ref();
-        supervisor::checkpoint(&self.engine, path).await.map(Commit)
+        admin::checkpoint(&self.engine, path).await.map(Commit)
     }
 
     /// Sizes, totals and back-pressure at this moment. After a close only the totals remain.

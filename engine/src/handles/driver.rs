@@ -8,8 +8,8 @@ use ebbdb_io::{Job, Work};
 
 use super::Engine;
 use super::transaction::Draft;
+use crate::encoding::order::Direction;
 use crate::error::{Error, Result};
-use crate::read::merge::Direction;
 use crate::read::scan::{Move, Scan};
 use crate::shared::catalog::Space;
 use crate::store::{Access, Stop};

@@ -10,8 +10,8 @@ use futures_core::{FusedStream, Stream};
 
 use super::driver::Driver;
 use crate::encoding::key::split_key;
+use crate::encoding::order::Direction;
 use crate::error::Result;
-use crate::read::merge::Direction;
 use crate::read::scan::Move;
 use crate::table::Caching;
 

@@ -12,7 +12,7 @@ mod replay;
 mod writer;
 
 pub(crate) use self::audit::{Finding, audit, count_operations};
-pub(crate) use self::replay::{LogEnd, replay};
+pub(crate) use self::replay::{Chain, LogEnd, replay};
 pub(crate) use self::writer::LogWriter;
 
 const MAGIC: &record::Magic = b"ebbdblog";

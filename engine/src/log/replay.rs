@@ -7,7 +7,7 @@
 use super::MAGIC;
 use super::reader::RecordReader;
 use super::record::RecordKind;
-use crate::encoding::codec::{Decoder, Malformed};
+use crate::encoding::codec::{Decoded, Decoder, Malformed};
 use crate::encoding::entry::SeqNo;
 use crate::error::Result;
 use crate::store::directory::{Directory, FileId, FileKind};
@@ -19,16 +19,25 @@ pub(crate) struct LogEnd {
     pub len: u64,
 }
 
-/// Gives each group of writes to `apply`, with the sequence number before it. Returns the size of
-/// the tail that was dropped.
+/// What the manifest says of the logs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Chain<'a> {
+    /// Oldest first.
+    pub logs: &'a [FileId],
+    /// The last sequence number before them.
+    pub after: SeqNo,
+    pub closed_at: Option<LogEnd>,
+}
+
+/// Gives each group of writes to `apply`, with the sequence number before it; `apply` gives the last
+/// one in it. Returns the size of the tail that was dropped.
 ///
 /// If a writer `may_be_live`, a record that was missing and is there now is where replay ends.
 pub(crate) fn replay(
     directory: &Directory,
-    logs: &[FileId],
-    closed_at: Option<LogEnd>,
+    Chain { logs, after: mut last_seq, closed_at }: Chain<'_>,
     may_be_live: bool,
-    mut apply: impl FnMut(SeqNo, &[u8]) -> Result<Result<(), Malformed>>,
+    mut apply: impl FnMut(SeqNo, &[u8]) -> Result<Decoded<SeqNo>>,
 ) -> Result<u64> {
     let lost_at = |end: LogEnd| {
         let mut reader =
@@ -57,10 +66,12 @@ pub(crate) fn replay(
                         torn_at = previous.filter(|previous| previous.len != previous_len);
                     })
                 }
-                (RecordKind::Writes, true) => match SeqNo::checked(record.header.number) {
-                    Ok(last_seq) => apply(last_seq, record.payload)?,
-                    Err(malformed) => Err(malformed),
-                },
+                (RecordKind::Writes, true) if record.header.number == last_seq.0 => {
+                    apply(last_seq, record.payload)?.map(|last| last_seq = last)
+                }
+                (RecordKind::Writes, true) => {
+                    Err(Malformed("the writes before this record are missing"))
+                }
                 _ => Err(Malformed("a record is out of place")),
             };
             applied.map_err(|Malformed(reason)| reader.damaged(end.len, reason))?;

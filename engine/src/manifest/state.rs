@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
 use crate::encoding::entry::{SeqNo, Time};
 use crate::levels::{LEVEL_COUNT, Levels};
-use crate::log::LogEnd;
+use crate::log::{Chain, LogEnd};
 use crate::options::Config;
 use crate::store::directory::FileId;
 use crate::table::Table;
@@ -110,6 +110,10 @@ impl State {
             .map(|(level, table)| (table.id(), TableListing::of(level, table)))
             .collect();
         Self { last_seq: levels.last_seq, time, logs, tables, ..Self::blank(config) }
+    }
+
+    pub fn chain(&self) -> Chain<'_> {
+        Chain { logs: &self.logs, after: self.last_seq, closed_at: self.closed_at }
     }
 
     pub fn apply(&mut self, edit: &Edit) {

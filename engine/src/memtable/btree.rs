@@ -9,7 +9,7 @@
 
 use super::node::{Allocator, Item, Node, Nodes, Place, Ranks, SLOTS, Stored};
 use crate::encoding::entry::{Entry, Probe};
-use crate::encoding::key::{Order, common_prefix_len, head};
+use crate::encoding::order::{Order, common_prefix_len, head};
 
 pub(super) const WARMED_KEYS_MAX: usize = 16;
 

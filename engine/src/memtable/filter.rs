@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::encoding::prefetch::prefetch;
+use crate::cache_line::prefetch;
 
 /// All bits of a key lie in one word. Publishing a write publishes its bits.
 pub(super) struct Filter(Box<[AtomicU64]>);

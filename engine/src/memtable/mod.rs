@@ -21,11 +21,13 @@ use self::btree::Tree;
 use self::filter::Filter;
 use self::node::{Nodes, OwnedPlace, Place, Stored};
 pub(crate) use self::writer::MemtableWriter;
+use crate::cache_line::Padded;
 use crate::encoding::entry::{Entry, Probe, SeqNo, Time};
-use crate::encoding::key::{Order, Span, hash};
+use crate::encoding::key::hash;
+use crate::encoding::order::{Direction, Order};
 use crate::encoding::range_deletes::RangeDeletes;
+use crate::encoding::span::Span;
 use crate::options::Config;
-use crate::stats::Padded;
 
 #[derive(Default)]
 struct Totals {
@@ -180,21 +182,19 @@ impl MemtableCursor {
         self.0.entry()
     }
 
-    pub fn seek(&mut self, probe: Probe<'_>) {
-        self.0.go(|memtable, _| memtable.tree().first_from(probe));
-    }
-
-    pub fn seek_before(&mut self, probe: Probe<'_>) {
-        self.0.go(|memtable, _| memtable.tree().last_before(probe));
-    }
-
-    #[inline]
-    pub fn next(&mut self) {
-        self.0.go(|memtable, place| memtable.tree().next(place?));
+    /// Goes to the first entry from `probe` on, or backward to the last one before it.
+    pub fn seek(&mut self, probe: Probe<'_>, direction: Direction) {
+        self.0.go(|memtable, _| match direction {
+            Direction::Forward => memtable.tree().first_from(probe),
+            Direction::Backward => memtable.tree().last_before(probe),
+        });
     }
 
     #[inline]
-    pub fn previous(&mut self) {
-        self.0.go(|memtable, place| memtable.tree().previous(place?));
+    pub fn step(&mut self, direction: Direction) {
+        self.0.go(|memtable, place| match direction {
+            Direction::Forward => memtable.tree().next(place?),
+            Direction::Backward => memtable.tree().previous(place?),
+        });
     }
 }

@@ -12,9 +12,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::arena::{ALIGNMENT, Arena, Lane};
+use crate::cache_line::{Padded, prefetch};
 use crate::encoding::entry::{Entry, Tag};
-use crate::encoding::prefetch::prefetch;
-use crate::stats::Padded;
 
 pub(super) const SLOTS: usize = 15;
 /// How much of each entry a walk loads ahead.

@@ -30,15 +30,15 @@ fn key_of(seq: u64) -> Vec<u8> {
 fn walk(memtable: &Arc<Memtable>, limit: u64, forward: bool) -> Vec<u64> {
     let mut cursor = MemtableCursor::new(Arc::clone(memtable));
     if forward {
-        cursor.seek(Probe::before(&[]))
+        cursor.seek(Probe::before(&[]), Direction::Forward)
     } else {
-        cursor.seek_before(Probe::before(&[0xFF]))
+        cursor.seek(Probe::before(&[0xFF]), Direction::Backward)
     }
     let mut seqs = Vec::new();
     while let Some(entry) = cursor.entry() {
         assert_eq!(entry.value, entry.tag.seq().0.to_le_bytes());
         seqs.extend(Some(entry.tag.seq().0).filter(|seq| *seq <= limit));
-        if forward { cursor.next() } else { cursor.previous() }
+        cursor.step(if forward { Direction::Forward } else { Direction::Backward });
     }
     seqs
 }

@@ -11,9 +11,10 @@ use super::node::{Allocator, Stored};
 use crate::encoding::batch::{Action, Op, decode_time};
 use crate::encoding::codec::{Decoded, Decoder};
 use crate::encoding::entry::{Content, Moment, Probe, SeqNo, Tag, Time};
-use crate::encoding::key::{KeyspaceId, Span, hash, with_key};
+use crate::encoding::key::{KeyspaceId, hash, with_key};
 use crate::encoding::operator::Value;
 use crate::encoding::range_deletes::RangeDeletes;
+use crate::encoding::span::Span;
 
 /// Below this a search is quick anyway, and a small database should not pay for a filter.
 const FILTER_FROM_ENTRIES: usize = 1024;

@@ -6,13 +6,15 @@
 
 use std::collections::BTreeSet;
 
-use super::merge::{Direction, Merge};
+use super::merge::Merge;
 use super::snapshots::Held;
 use super::view::View;
 use crate::encoding::batch::{Action, Op};
 use crate::encoding::entry::{Entry, Probe, SeqNo, Time};
-use crate::encoding::key::{Order, Span, hash, with_key};
+use crate::encoding::key::{hash, with_key};
+use crate::encoding::order::{Direction, Order};
 use crate::encoding::range_deletes::RangeDeletes;
+use crate::encoding::span::Span;
 use crate::store::{Access, Step, Stop};
 use crate::table::{Caching, Table};
 

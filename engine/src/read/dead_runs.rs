@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::view::View;
 use crate::encoding::entry::{Kind, Moment};
-use crate::encoding::key::{Cut, Order, Span};
+use crate::encoding::order::Order;
+use crate::encoding::span::{Cut, Span};
 
 const RUNS_MAX: usize = 32;
 /// Checking a write is cheaper than passing a dead entry, but must not hold up a runtime worker.

@@ -6,24 +6,13 @@
 use std::sync::Arc;
 
 use crate::encoding::entry::{Entry, Moment, Probe, SeqNo, Tag};
-use crate::encoding::key::{Order, Span};
+use crate::encoding::order::{Direction, Order};
 use crate::encoding::range_deletes::RangeDeletes;
+use crate::encoding::span::Span;
 use crate::levels::Run;
 use crate::memtable::{Memtable, MemtableCursor};
 use crate::store::{Access, Step};
 use crate::table::{Caching, TableCursor};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
-    Forward,
-    Backward,
-}
-
-impl Direction {
-    pub fn reversed(self) -> Self {
-        if self == Self::Forward { Self::Backward } else { Self::Forward }
-    }
-}
 
 enum Source {
     Memtable(MemtableCursor),
@@ -40,22 +29,18 @@ impl Source {
     }
 
     fn seek(&mut self, probe: Probe<'_>, direction: Direction, access: Access) -> Step<()> {
-        match (self, direction) {
-            (Self::Memtable(cursor), Direction::Forward) => cursor.seek(probe),
-            (Self::Memtable(cursor), Direction::Backward) => cursor.seek_before(probe),
-            (Self::Run(cursor), Direction::Forward) => cursor.seek(probe, access)?,
-            (Self::Run(cursor), Direction::Backward) => cursor.seek_before(probe, access)?,
+        match self {
+            Self::Memtable(cursor) => cursor.seek(probe, direction),
+            Self::Run(cursor) => cursor.seek(probe, direction, access)?,
         }
         Ok(())
     }
 
     #[inline]
     fn step(&mut self, direction: Direction, access: Access) -> Step<()> {
-        match (self, direction) {
-            (Self::Memtable(cursor), Direction::Forward) => cursor.next(),
-            (Self::Memtable(cursor), Direction::Backward) => cursor.previous(),
-            (Self::Run(cursor), Direction::Forward) => cursor.next(access)?,
-            (Self::Run(cursor), Direction::Backward) => cursor.previous(access)?,
+        match self {
+            Self::Memtable(cursor) => cursor.step(direction),
+            Self::Run(cursor) => cursor.step(direction, access)?,
         }
         Ok(())
     }
@@ -132,7 +117,7 @@ impl Merge {
     pub fn set_caching(&mut self, caching: Caching) {
         for source in &mut self.sources {
             if let Source::Run(cursor) = source {
-                cursor.caching = caching;
+                cursor.set_caching(caching);
             }
         }
     }
@@ -193,10 +178,9 @@ impl Merge {
     /// Moves the leading source alone on to `probe`, past entries that the caller does not want.
     pub fn skip_to(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
         if let Some(&leader) = self.ranking.last() {
-            match (&mut self.sources[leader], self.direction) {
-                (Source::Run(cursor), Direction::Forward) => cursor.skip_to(probe, access)?,
-                (Source::Run(cursor), Direction::Backward) => cursor.skip_before(probe, access)?,
-                (memtable, direction) => memtable.seek(probe, direction, access)?,
+            match &mut self.sources[leader] {
+                Source::Memtable(cursor) => cursor.seek(probe, self.direction),
+                Source::Run(cursor) => cursor.skip_to(probe, self.direction, access)?,
             }
             self.rank_leader();
         }

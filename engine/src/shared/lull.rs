@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
+use crate::counters::SpreadCounter;
 use crate::encoding::entry::SeqNo;
 use crate::levels::Levels;
-use crate::stats::SpreadCounter;
 
 /// A thread looks at the shared count once in so many reads.
 const READS_PER_CHECK: u64 = 256;

@@ -5,6 +5,7 @@
 
 pub(crate) mod catalog;
 pub(crate) mod context;
+pub(crate) mod errand;
 pub(crate) mod lease;
 pub(crate) mod lifecycle;
 mod lull;
@@ -35,14 +36,14 @@ use self::spin::Invitation;
 use self::watchers::Watchers;
 use crate::clock::Timekeeper;
 use crate::encoding::entry::{Moment, SeqNo, Time};
-use crate::encoding::key::Span;
+use crate::encoding::span::Span;
 use crate::error::{Error, Result};
 
+use crate::cache_line::Padded;
 use crate::memtable::{ChunkPool, Memtable};
 use crate::options::Config;
 use crate::read::snapshots::Snapshots;
 use crate::read::view::View;
-use crate::stats::Padded;
 use crate::store::Store;
 
 /// A call of `compact_range`.

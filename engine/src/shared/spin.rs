@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::stats::Padded;
+use crate::cache_line::Padded;
 
 /// Longer than it takes to wake a thread, or two sides that have slept would never meet again.
 const SPIN_MAX: Duration = Duration::from_micros(100);

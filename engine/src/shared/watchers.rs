@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 
 use crate::encoding::batch::{Action, Op};
 use crate::encoding::entry::SeqNo;
-use crate::encoding::key::{KeyspaceId, Order, Span, with_key};
+use crate::encoding::key::{KeyspaceId, with_key};
+use crate::encoding::order::Order;
+use crate::encoding::span::Span;
 use crate::error::{Error, Result};
 
 const CHANGE_OVERHEAD_BYTES: usize = 96;

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::stats::Padded;
+use crate::cache_line::Padded;
 
 /// Evicted buffers are used again. Left to the allocator, they would pile up in the heaps of
 /// threads that have stopped reading, and the process would outgrow the budget.

@@ -4,6 +4,7 @@ pub(crate) mod cache;
 pub(crate) mod directory;
 pub(crate) mod garbage;
 pub(crate) mod open_files;
+pub(crate) mod site;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,9 +13,9 @@ use self::cache::Cache;
 use self::directory::{Directory, FileId, FileKind, FileName};
 use self::garbage::Garbage;
 use self::open_files::OpenFiles;
+use crate::counters::Counters;
 use crate::error::Error;
 use crate::options::Config;
-use crate::stats::Counters;
 
 /// How far a read may go for bytes that are not in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

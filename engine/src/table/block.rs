@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
 use crate::encoding::entry::{Entry, Kind, Probe, SeqNo, Tag};
-use crate::encoding::key::{Order, common_prefix_len, compare_bytes, head};
+use crate::encoding::order::{Order, common_prefix_len, compare_bytes, head};
 
 const HEADER_BYTES: usize = 10;
 

@@ -2,59 +2,18 @@
 //!
 //! A move loads all that it needs before it changes anything, so one that stops can be repeated.
 
-use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::Table;
 use super::block::Block;
-use super::frame::{Extent, read_frame, unpack};
+use super::loader::{Caching, Loader};
 use super::partition::Partition;
-use crate::encoding::codec::{Malformed, replace};
+use crate::encoding::codec::replace;
 use crate::encoding::entry::{Entry, Kind, Probe, SeqNo, Tag};
-use crate::encoding::key::compare_bytes;
-use crate::store::directory::FileId;
-use crate::store::open_files::StoredFile;
+use crate::encoding::order::{Direction, compare_bytes};
+
 use crate::store::{Access, Step};
-
-/// After this many blocks in a row, a cursor reads ahead.
-const READ_AHEAD_FROM_BLOCKS: usize = 3;
-const READ_AHEAD_BYTES_MAX: usize = 64 << 10;
-/// After this many it stops filling the cache, so that a long scan does not empty it for others.
-const FILL_BLOCKS_MAX: usize = 64;
-
-const SPARE_BUFFERS_MAX: usize = 8;
-const SPARE_BUFFER_BYTES_MAX: usize = 16 << 10;
-
-thread_local! {
-    /// Buffers of uncached blocks, passed on from cursor to cursor while they are warm.
-    static SPARE_BUFFERS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Caching {
-    Fill,
-    Bypass,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Heading {
-    Forward,
-    Backward,
-}
-
-impl Heading {
-    fn step(self, index: usize, len: usize) -> Option<usize> {
-        match self {
-            Self::Forward => Some(index + 1).filter(|next| *next < len),
-            Self::Backward => index.checked_sub(1),
-        }
-    }
-
-    fn first(self, len: usize) -> Option<usize> {
-        len.checked_sub(1).map(|last| if self == Self::Forward { 0 } else { last })
-    }
-}
 
 /// The way to a block.
 #[derive(Clone, Debug)]
@@ -65,69 +24,34 @@ struct Path {
     block_slot: usize,
 }
 
-#[derive(Debug, Default)]
-struct ReadAhead {
-    bytes: Vec<u8>,
-    file: FileId,
-    held: Range<u64>,
-}
-
-impl ReadAhead {
-    fn frame(
-        &mut self,
-        file: &StoredFile,
-        extent: Extent,
-        (heading, len): (Heading, usize),
-        access: Access,
-    ) -> Step<&[u8]> {
-        let id = file.tenure.name.id;
-        if self.file != id || extent.offset < self.held.start || self.held.end < extent.end() {
-            let wanted = match heading {
-                Heading::Forward => {
-                    extent.offset
-                        ..extent.offset.saturating_add(len as u64).min(file.size).max(extent.end())
-                }
-                Heading::Backward => extent.end().saturating_sub(len as u64)..extent.end(),
-            };
-            self.held = 0..0;
-            file.read(&mut self.bytes, wanted.start, (wanted.end - wanted.start) as usize, access)?;
-            (self.file, self.held) = (id, wanted);
-        }
-        Ok(&self.bytes[(extent.offset - self.held.start) as usize..][..extent.len as usize])
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct TableCursor {
     tables: Arc<[Arc<Table>]>,
-    pub caching: Caching,
+    loader: Loader,
     at: Option<(Path, Arc<Block>)>,
     index: usize,
     key: Vec<u8>,
     prefix_len: usize,
     tag: Tag,
     value: Range<usize>,
-    /// Blocks entered since the last seek.
-    streak: usize,
-    read_ahead: ReadAhead,
-    spare_buffer: Vec<u8>,
 }
 
 impl TableCursor {
     pub fn new(tables: Arc<[Arc<Table>]>, caching: Caching) -> Self {
         Self {
             tables,
-            caching,
+            loader: Loader::new(caching),
             at: None,
             index: 0,
             key: Vec::new(),
             prefix_len: 0,
             tag: Tag::default(),
             value: 0..0,
-            streak: 0,
-            read_ahead: ReadAhead::default(),
-            spare_buffer: Vec::new(),
         }
+    }
+
+    pub fn set_caching(&mut self, caching: Caching) {
+        self.loader.caching = caching;
     }
 
     #[inline]
@@ -143,25 +67,15 @@ impl TableCursor {
     }
 
     #[inline]
-    pub fn next(&mut self, access: Access) -> Step<()> {
-        self.step(Heading::Forward, access)
-    }
-
-    #[inline]
-    pub fn previous(&mut self, access: Access) -> Step<()> {
-        self.step(Heading::Backward, access)
-    }
-
-    #[inline]
-    fn step(&mut self, heading: Heading, access: Access) -> Step<()> {
+    pub fn step(&mut self, direction: Direction, access: Access) -> Step<()> {
         let Some((path, block)) = &self.at else { return Ok(()) };
-        if let Some(index) = heading.step(self.index, block.len()) {
+        if let Some(index) = direction.step(self.index, block.len()) {
             self.select(index);
             return Ok(());
         }
-        let next = self.neighbour(path.clone(), heading, access)?;
-        self.enter(next, heading, access)?;
-        self.streak += 1;
+        let next = self.neighbour(path.clone(), direction, access)?;
+        self.enter(next, direction, access)?;
+        self.loader.streak += 1;
         Ok(())
     }
 
@@ -203,32 +117,14 @@ impl TableCursor {
         Some((self.prefix_len, suffix))
     }
 
-    /// Goes to the first entry at or after `probe`.
-    pub fn seek(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
-        self.seek_heading(probe, Heading::Forward, access)
-    }
-
-    /// Goes to the last entry before `probe`.
-    pub fn seek_before(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
-        self.seek_heading(probe, Heading::Backward, access)
-    }
-
-    /// Goes on to the first entry at or after `probe`, which must lie ahead.
-    pub fn skip_to(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
-        self.skip_heading(probe, Heading::Forward, access)
-    }
-
-    /// Goes back to the last entry before `probe`, which must lie behind.
-    pub fn skip_before(&mut self, probe: Probe<'_>, access: Access) -> Step<()> {
-        self.skip_heading(probe, Heading::Backward, access)
-    }
-
+    /// As `seek`, for a probe that must lie ahead.
+    ///
     /// Among keys that are out of order a search can land anywhere, and a scan would never end.
-    fn skip_heading(&mut self, probe: Probe<'_>, heading: Heading, access: Access) -> Step<()> {
+    pub fn skip_to(&mut self, probe: Probe<'_>, direction: Direction, access: Access) -> Step<()> {
         let from = self.place();
-        self.seek_heading(probe, heading, access)?;
+        self.seek(probe, direction, access)?;
         let Some((from, to)) = from.zip(self.place()) else { return Ok(()) };
-        let has_advanced = if heading == Heading::Forward { from < to } else { to < from };
+        let has_advanced = if direction == Direction::Forward { from < to } else { to < from };
         if has_advanced {
             return Ok(());
         }
@@ -243,36 +139,37 @@ impl TableCursor {
         Some([path.table, path.partition_slot, path.block_slot, self.index])
     }
 
-    fn seek_heading(&mut self, probe: Probe<'_>, heading: Heading, access: Access) -> Step<()> {
-        self.streak = 0;
+    /// Goes to the first entry from `probe` on, or backward to the last one before it.
+    pub fn seek(&mut self, probe: Probe<'_>, direction: Direction, access: Access) -> Step<()> {
+        self.loader.streak = 0;
         let table = self
             .tables
             .partition_point(|table| !table.order().is_before(probe.key, &table.span().end));
         let next = match self.locate(table, probe, access)? {
             Some(path) => {
-                let block = self.load(&path, heading, access)?;
+                let block = self.load(&path, direction, access)?;
                 let found = block.search(probe, self.tables[table].order());
-                let index = match heading {
-                    Heading::Forward => Some(found).filter(|found| *found < block.len()),
-                    Heading::Backward => found.checked_sub(1),
+                let index = match direction {
+                    Direction::Forward => Some(found).filter(|found| *found < block.len()),
+                    Direction::Backward => found.checked_sub(1),
                 };
                 if let Some(index) = index {
                     self.settle(path, block, index);
                     return Ok(());
                 }
-                self.neighbour(path, heading, access)?
+                self.neighbour(path, direction, access)?
             }
             // All entries of this table, if there is one, precede the probe.
-            None if heading == Heading::Forward => {
-                self.edge_from(heading.step(table, self.tables.len()), heading, access)?
+            None if direction == Direction::Forward => {
+                self.edge_from(direction.step(table, self.tables.len()), direction, access)?
             }
             None => self.edge_from(
-                heading.first(self.tables.len()).map(|last| last.min(table)),
-                heading,
+                direction.first(self.tables.len()).map(|last| last.min(table)),
+                direction,
                 access,
             )?,
         };
-        self.enter(next, heading, access)
+        self.enter(next, direction, access)
     }
 
     fn locate(&self, table: usize, probe: Probe<'_>, access: Access) -> Step<Option<Path>> {
@@ -280,20 +177,23 @@ impl TableCursor {
         let Some(partition_slot) = found.index.search(probe, found.order()) else {
             return Ok(None);
         };
-        let partition = found.partition(partition_slot, access, self.caching)?;
+        let partition = found.partition(partition_slot, access, self.loader.caching)?;
         partition.index.prefetch();
         let block_slot =
             partition.index.search(probe, found.order()).unwrap_or(partition.index.slots.len() - 1);
         Ok(Some(Path { table, partition_slot, partition, block_slot }))
     }
 
-    fn neighbour(&self, path: Path, heading: Heading, access: Access) -> Step<Option<Path>> {
-        if let Some(block_slot) = heading.step(path.block_slot, path.partition.index.slots.len()) {
+    fn neighbour(&self, path: Path, direction: Direction, access: Access) -> Step<Option<Path>> {
+        if let Some(block_slot) = direction.step(path.block_slot, path.partition.index.slots.len())
+        {
             return Ok(Some(Path { block_slot, ..path }));
         }
-        match heading.step(path.partition_slot, self.tables[path.table].index.slots.len()) {
-            Some(slot) => self.edge_of(path.table, slot, heading, access),
-            None => self.edge_from(heading.step(path.table, self.tables.len()), heading, access),
+        match direction.step(path.partition_slot, self.tables[path.table].index.slots.len()) {
+            Some(slot) => self.edge_of(path.table, slot, direction, access),
+            None => {
+                self.edge_from(direction.step(path.table, self.tables.len()), direction, access)
+            }
         }
     }
 
@@ -301,14 +201,14 @@ impl TableCursor {
     fn edge_from(
         &self,
         mut next: Option<usize>,
-        heading: Heading,
+        direction: Direction,
         access: Access,
     ) -> Step<Option<Path>> {
         while let Some(table) = next {
-            if let Some(slot) = heading.first(self.tables[table].index.slots.len()) {
-                return self.edge_of(table, slot, heading, access);
+            if let Some(slot) = direction.first(self.tables[table].index.slots.len()) {
+                return self.edge_of(table, slot, direction, access);
             }
-            next = heading.step(table, self.tables.len());
+            next = direction.step(table, self.tables.len());
         }
         Ok(None)
     }
@@ -317,23 +217,20 @@ impl TableCursor {
         &self,
         table: usize,
         partition_slot: usize,
-        heading: Heading,
+        direction: Direction,
         access: Access,
     ) -> Step<Option<Path>> {
-        let partition = self.tables[table].partition(partition_slot, access, self.caching_now())?;
-        let block_slot = heading.first(partition.index.slots.len());
+        let partition =
+            self.tables[table].partition(partition_slot, access, self.loader.caching_now())?;
+        let block_slot = direction.first(partition.index.slots.len());
         Ok(block_slot.map(|block_slot| Path { table, partition_slot, partition, block_slot }))
     }
 
-    fn caching_now(&self) -> Caching {
-        if self.streak < FILL_BLOCKS_MAX { self.caching } else { Caching::Bypass }
-    }
-
-    fn enter(&mut self, path: Option<Path>, heading: Heading, access: Access) -> Step<()> {
+    fn enter(&mut self, path: Option<Path>, direction: Direction, access: Access) -> Step<()> {
         match path {
             Some(path) => {
-                let block = self.load(&path, heading, access)?;
-                let index = heading.first(block.len()).expect("a block is not empty");
+                let block = self.load(&path, direction, access)?;
+                let index = direction.first(block.len()).expect("a block is not empty");
                 self.settle(path, block, index);
             }
             None => self.at = None,
@@ -344,59 +241,26 @@ impl TableCursor {
     fn settle(&mut self, path: Path, block: Arc<Block>, index: usize) {
         replace(&mut self.key, block.prefix());
         self.prefix_len = self.key.len();
-        if let Some(left) =
-            self.at.replace((path, block)).and_then(|(_, left)| Arc::into_inner(left))
-        {
-            self.spare_buffer = left.into_buffer();
+        if let Some((_, left)) = self.at.replace((path, block)) {
+            self.loader.recycle(left);
         }
         self.select(index);
     }
 
-    fn load(&mut self, path: &Path, heading: Heading, access: Access) -> Step<Arc<Block>> {
-        let file = &self.tables[path.table].file;
-        let store = file.store();
-        if let Some(block) = path.partition.cached_block(path.block_slot) {
-            store.counters.cache_hits.add(1);
-            return Ok(block);
-        }
-        let extent = path.partition.index.slots[path.block_slot].extent;
-        let fill = self.caching_now() == Caching::Fill
-            && path.partition.wants_cached(path.block_slot, store);
-        let mut buffer =
-            if fill { store.cache.spare_buffer() } else { std::mem::take(&mut self.spare_buffer) };
-        if buffer.capacity() == 0 {
-            buffer = SPARE_BUFFERS.with_borrow_mut(Vec::pop).unwrap_or_default();
-        }
-        let len = (extent.len as usize).saturating_mul(self.streak).min(READ_AHEAD_BYTES_MAX);
-        if self.streak >= READ_AHEAD_FROM_BLOCKS && len > extent.len as usize {
-            let frame = self.read_ahead.frame(file, extent, (heading, len), access)?;
-            let unpacked = unpack(frame, file.tenure.name.id, extent.offset, &mut buffer);
-            unpacked.map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?;
-        } else {
-            read_frame(file, extent, access, &mut buffer)?;
-        }
-        let block = Arc::new(path.partition.decode_block(buffer, file, extent)?);
-        if fill {
-            path.partition.cache_block(path.block_slot, &block, &store.cache);
-        }
-        Ok(block)
+    fn load(&mut self, path: &Path, direction: Direction, access: Access) -> Step<Arc<Block>> {
+        self.loader.load(
+            &self.tables[path.table].file,
+            (&path.partition, path.block_slot),
+            direction,
+            access,
+        )
     }
 }
 
 impl Drop for TableCursor {
     fn drop(&mut self) {
-        let held =
-            self.at.take().and_then(|(_, block)| Arc::into_inner(block)).map(Block::into_buffer);
-        for buffer in held.into_iter().chain([std::mem::take(&mut self.spare_buffer)]) {
-            // It fails only while the thread ends.
-            let _ = SPARE_BUFFERS.try_with(|spare| {
-                let mut spare = spare.borrow_mut();
-                if spare.len() < SPARE_BUFFERS_MAX
-                    && (1..=SPARE_BUFFER_BYTES_MAX).contains(&buffer.capacity())
-                {
-                    spare.push(buffer);
-                }
-            });
+        if let Some((_, block)) = self.at.take() {
+            self.loader.retire(block);
         }
     }
 }

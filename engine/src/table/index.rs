@@ -8,10 +8,10 @@
 
 use super::block::{Block, BlockBuilder};
 use super::frame::Extent;
+use crate::cache_line::prefetch;
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_varint};
 use crate::encoding::entry::{Probe, SeqNo, Tag};
-use crate::encoding::key::{Order, head};
-use crate::encoding::prefetch::prefetch;
+use crate::encoding::order::{Order, head};
 
 const PREFETCHED_HEAD_BYTES: usize = 1024;
 

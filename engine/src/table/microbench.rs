@@ -8,7 +8,8 @@ use super::block::{Block, BlockBuilder};
 use super::bloom::Bloom;
 use crate::encoding::codec::Decoder;
 use crate::encoding::entry::{Kind, Probe, SeqNo, Tag};
-use crate::encoding::key::{Order, hash};
+use crate::encoding::key::hash;
+use crate::encoding::order::Order;
 use crate::microbench::user_key;
 
 #[divan::bench(args = [32, 512])]

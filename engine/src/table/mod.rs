@@ -15,6 +15,7 @@ mod cursor;
 mod expiry;
 pub(crate) mod frame;
 mod index;
+mod loader;
 #[cfg(test)]
 mod microbench;
 mod partition;
@@ -27,16 +28,18 @@ use arc_swap::ArcSwapOption;
 
 pub(crate) use self::audit::{Finding, Visit};
 pub(crate) use self::builder::{Built, Prospects, TableBuilder};
-pub(crate) use self::cursor::{Caching, TableCursor};
+pub(crate) use self::cursor::TableCursor;
 use self::frame::{Extent, read_frame};
 use self::index::Index;
+pub(crate) use self::loader::Caching;
 use self::partition::Partition;
 pub(crate) use self::summary::Summary;
 use self::summary::{FOOTER_BYTES, decode_footer};
 pub(crate) use self::values::ValueFiles;
 use crate::encoding::codec::{Decoder, Malformed};
 use crate::encoding::entry::{Entry, Probe, SeqNo};
-use crate::encoding::key::{Cut, Order, Span};
+use crate::encoding::order::Order;
+use crate::encoding::span::{Cut, Span};
 use crate::error::Result;
 use crate::store::cache::{Charge, Parent, Recency};
 use crate::store::directory::FileId;
@@ -105,6 +108,11 @@ impl Table {
     #[inline]
     pub fn span(&self) -> &Span {
         &self.summary.span
+    }
+
+    /// Whether all of it lies before all of `other`.
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.order().compare_cuts(&self.span().end, &other.span().start).is_le()
     }
 
     /// The size of the file and of the large values that it points to.

@@ -15,8 +15,9 @@ use super::values::ValueUse;
 use crate::encoding::FORMAT_VERSION;
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
 use crate::encoding::entry::{SeqNo, Time};
-use crate::encoding::key::{Cut, Order, Span};
+use crate::encoding::order::Order;
 use crate::encoding::range_deletes::RangeDeletes;
+use crate::encoding::span::{Cut, Span};
 use crate::store::directory::FileId;
 
 pub(super) const FOOTER_BYTES: usize = 28;

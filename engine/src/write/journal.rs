@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::group::Group;
 use crate::encoding::batch::{Op, encode_time};
 use crate::encoding::entry::{Moment, SeqNo, Time};
-use crate::encoding::key::{Span, hash, split_key, with_key};
+use crate::encoding::key::{hash, split_key, with_key};
 use crate::encoding::operator::Value;
+use crate::encoding::span::Span;
 use crate::error::Result;
 use crate::log::{LogEnd, LogWriter};
 use crate::memtable::Memtable;
@@ -69,15 +70,19 @@ impl Journal {
         self.log.has_room_for(self.batches.iter().map(Vec::len).sum())
     }
 
+    /// A lone write has no others to overlap its cache misses with, but it has the append's system call.
     #[inline]
-    pub fn append(&mut self, context: &Context) -> Result<()> {
-        // A lone write has no others to overlap its cache misses with, but it has the system call.
+    pub fn warm(&self) {
         if let [batch] = &self.batches[..]
             && let Some(op) = Op::all(batch).next()
             && let Some(key) = op.action.key()
         {
             with_key(op.keyspace(), key, |key| self.memtable.warm(key));
         }
+    }
+
+    #[inline]
+    pub fn append(&mut self, context: &Context) -> Result<()> {
         if !self.batches.is_empty() {
             let bytes = self.log.append(self.last_seq, self.batches.iter().map(Vec::as_slice))?;
             context.store.counters.log_bytes_written.add(bytes);

@@ -248,6 +248,9 @@ impl Leader {
             self.answer(&Ok(()));
         }
         let store = move |journal: &mut Journal, context: &Context| {
+            if !answers_first {
+                journal.warm();
+            }
             journal.append(context)?;
             if syncs {
                 journal.sync(context)?;

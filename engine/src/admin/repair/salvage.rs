@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::Bench;
-use super::survey::{Survey, Surveyed, stored};
+use super::survey::{Survey, Surveyed, Trust};
 use crate::encoding::codec::replace;
 use crate::encoding::entry::{Content, Entry, Probe, SeqNo, Time};
-use crate::encoding::key::{Cut, Span};
+use crate::encoding::order::Direction;
 use crate::encoding::range_deletes::RangeDeletes;
+use crate::encoding::span::{Cut, Span};
 use crate::error::{Error, Result};
 use crate::log;
 use crate::memtable::{ChunkPool, Memtable, MemtableCursor};
@@ -96,7 +97,7 @@ impl<'a> Salvage<'a> {
         match table {
             Some(table) => table.audit(visit)?,
             None => Table::scavenge(
-                &stored(bench, FileKind::Table.named(found.id))?,
+                &bench.stored(FileKind::Table.named(found.id))?,
                 found.listing.seq_offset,
                 visit,
             )?,
@@ -131,10 +132,10 @@ impl<'a> Salvage<'a> {
 
     pub fn memtable(&mut self, memtable: &Arc<Memtable>) -> Result<Option<Built>> {
         let mut cursor = MemtableCursor::new(Arc::clone(memtable));
-        cursor.seek(Probe::before(&[]));
+        cursor.seek(Probe::before(&[]), Direction::Forward);
         while let Some(entry) = cursor.entry() {
             self.add(entry.key, entry.tag.seq(), entry.content())?;
-            cursor.next();
+            cursor.step(Direction::Forward);
         }
         self.finish(memtable.range_deletes().as_deref(), &ValueFiles::default())
     }
@@ -154,12 +155,12 @@ impl<'a> Salvage<'a> {
             let mut writer = memtable.writer(last_seq);
             let applied = writer.apply(operations, &mut |_, _, _| None);
             (highest, self.time) = (highest.max(writer.last_seq), self.time.max(writer.time));
-            self.bench.proceed().map(|()| applied)
+            self.bench.proceed().map(|()| applied.map(|()| writer.last_seq))
         };
         match &survey.state {
             // What lies after a torn tail stays dropped, so that the state is a prefix of the writes.
-            Some(state) if survey.logs_are_whole => {
-                log::replay(&store.directory, &state.logs, state.closed_at, false, apply)?;
+            Some(state) if survey.trust == Trust::Everything => {
+                log::replay(&store.directory, state.chain(), false, apply)?;
             }
             _ => survey.logs.iter().try_for_each(|&id| {
                 log::audit(&store.directory, id, |finding| match finding {

@@ -20,11 +20,14 @@ pub use self::report::{Damage, Doubt, Inspection, Repair, Verification};
 use self::survey::Survey;
 use crate::error::{Error, Result};
 use crate::options::Options;
+use crate::shared::errand::Errand;
 use crate::shared::lease::Lease;
 use crate::store::Store;
-use crate::store::directory::Directory;
-use crate::supervisor::errand::Errand;
-use crate::supervisor::site::{self, Site};
+use crate::store::directory::{Directory, FileName};
+use crate::store::garbage::Tenure;
+use crate::store::open_files::StoredFile;
+use crate::store::site::{self, Site};
+use crate::table::Table;
 
 /// The directory that is worked on.
 struct Bench {
@@ -36,6 +39,27 @@ impl Bench {
     fn proceed(&self) -> Result<()> {
         if self.abandoned.is_cancelled() { Err(Error::Closed) } else { Ok(()) }
     }
+
+    /// A file as large as it is found to be.
+    fn stored(&self, name: FileName) -> Result<StoredFile> {
+        let size = self.store.directory.open(&name.text())?.size()?;
+        Ok(StoredFile::new(Tenure::kept(&self.store, name), size))
+    }
+
+    fn check_comparator(&self, stored: &str) -> Result<()> {
+        self.store.config.check_comparator(stored, &self.store.directory.path)
+    }
+
+    /// A table in another order is not damaged, and must not be taken for that.
+    fn open_table(&self, name: FileName) -> Result<Table> {
+        Table::open(self.stored(name)?).or_else(|error| {
+            if let Ok(comparator) = Error::split_damage(Table::comparator_of(&self.stored(name)?))?
+            {
+                self.check_comparator(&comparator)?;
+            }
+            Err(error)
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +70,7 @@ enum Claim {
 }
 
 pub(crate) async fn verify(path: &Path, options: &Options) -> Result<Verification> {
-    run(path, options, Claim::Reading, |bench| Ok(Survey::take(bench)?.verification)).await
+    run(path, options, Claim::Reading, |bench| Ok(Survey::take(bench, true)?.verification)).await
 }
 
 pub(crate) async fn repair(path: &Path, options: &Options) -> Result<Repair> {
@@ -54,7 +78,8 @@ pub(crate) async fn repair(path: &Path, options: &Options) -> Result<Repair> {
         return Err(Error::ReadOnly);
     }
     run(path, options, Claim::Writing, |bench| {
-        let repaired = Survey::take(bench).and_then(|survey| rebuild::rebuild(bench, survey));
+        let repaired =
+            Survey::take(bench, false).and_then(|survey| rebuild::rebuild(bench, survey));
         // After a failure these are the attempt's own files.
         bench.store.delete_garbage();
         repaired

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use ebbdb_io::Volume;
 
+use super::directory::{Directory, FileName, MANIFEST};
 use crate::error::{Error, IoContext, Result};
-use crate::store::directory::{Directory, FileName, MANIFEST};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Site {

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Bench, Damage, Verification};
-use crate::encoding::codec::Malformed;
+
 use crate::encoding::entry::{Content, SeqNo};
 use crate::error::{Error, Result};
 use crate::levels::{Change, Levels};
 use crate::log;
 use crate::manifest::{self, State, TableListing};
+use crate::recovery::{READ_ONLY_ATTEMPTS, check_lists, last_written_log};
 use crate::store::Access;
 use crate::store::directory::{FileId, FileKind, FileName};
 use crate::store::garbage::Tenure;
 use crate::store::open_files::StoredFile;
-use crate::supervisor::recovery::{READ_ONLY_ATTEMPTS, check_lists, last_written_log};
-use crate::supervisor::replay::check_runs;
+
 use crate::table::{Finding, Table, ValueFiles};
 
 /// A table as it was found.
@@ -27,39 +27,50 @@ pub(super) struct Surveyed {
     pub is_sound: bool,
 }
 
+/// How much of a database's account of itself holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Trust {
+    /// All files in the directory count.
+    #[default]
+    Nothing,
+    /// The manifest tells which files are live.
+    Manifest,
+    /// And its logs replay.
+    Everything,
+}
+
 #[derive(Default)]
 pub(super) struct Survey {
     pub verification: Verification,
     /// What the manifest says, as far as it can be read.
     pub state: Option<State>,
-    /// Whether `state` tells which files are live. Otherwise all in the directory count.
-    pub is_listed: bool,
+    pub trust: Trust,
     pub files: Vec<FileName>,
     pub logs: Vec<FileId>,
-    pub logs_are_whole: bool,
+
     /// In the order of their numbers.
     pub tables: Vec<Surveyed>,
     pub values: ValueFiles,
 }
 
 impl Survey {
-    pub fn take(bench: &Bench) -> Result<Self> {
-        // A writer beside `verify` may be just trimming a log or deleting a file.
+    /// A writer that `may_be_live` can be just trimming a log or deleting a file.
+    pub fn take(bench: &Bench, may_be_live: bool) -> Result<Self> {
         let mut survey = Self::of_logs(bench)?;
         for _ in 1..READ_ONLY_ATTEMPTS {
-            if !survey.verification.damage.is_empty() {
+            if may_be_live && !survey.verification.damage.is_empty() {
                 survey = Self::of_logs(bench)?;
             }
         }
         for id in survey.ids(FileKind::Values) {
-            survey.values.0.insert(id, (Arc::new(stored(bench, FileKind::Values.named(id))?), 0));
+            survey.values.0.insert(id, (Arc::new(bench.stored(FileKind::Values.named(id))?), 0));
         }
         let mut listings =
             survey.state.as_ref().map_or_else(BTreeMap::new, |state| state.tables.clone());
-        if !survey.is_listed {
+        if survey.trust == Trust::Nothing {
             listings.retain(|id, _| survey.files.contains(&FileKind::Table.named(*id)));
             for id in survey.ids(FileKind::Table) {
-                let size = stored(bench, FileKind::Table.named(id))?.size;
+                let size = bench.stored(FileKind::Table.named(id))?.size;
                 listings.entry(id).or_insert(TableListing {
                     level: 0,
                     size,
@@ -70,7 +81,7 @@ impl Survey {
         for (id, listing) in listings {
             survey.add_table(bench, id, listing)?;
         }
-        if survey.is_listed {
+        if survey.trust >= Trust::Manifest {
             survey.check_levels(bench)?;
         }
         Ok(survey)
@@ -94,54 +105,53 @@ impl Survey {
         let directory = &store.directory;
         let last_written =
             survey.note(last_written_log(store, &directory.numbered_files()?))?.flatten();
-        survey.is_listed = survey.note(manifest::read_into(directory, &mut state))?.is_some();
+        let mut is_listed = survey.note(manifest::read_into(directory, &mut state))?.is_some();
         survey.files = directory.numbered_files()?;
         store.skip_files(&survey.files, state.as_ref().map_or(FileId(1), |state| state.next_file));
         if let Some(state) = &state {
-            survey.is_listed =
-                survey.is_listed && survey.note(check_lists(store, state, last_written))?.is_some();
-            if survey.is_listed && state.logs.is_empty() {
+            is_listed =
+                is_listed && survey.note(check_lists(store, state, last_written))?.is_some();
+            if is_listed && state.logs.is_empty() {
                 return Err(Error::NotFound { path: directory.path.clone() });
             }
-            check_comparator(bench, &state.comparator)?;
+            bench.check_comparator(&state.comparator)?;
         }
-        if let Some(state) = state.as_ref().filter(|_| survey.is_listed) {
-            survey.check_listed(bench, state)?;
+        if let Some(state) = state.as_ref().filter(|_| is_listed) {
+            survey.trust = survey.check_listed(bench, state)?;
         }
         survey.logs = state
             .as_ref()
-            .filter(|_| survey.is_listed)
+            .filter(|_| survey.trust >= Trust::Manifest)
             .map_or_else(|| survey.ids(FileKind::Log), |state| state.logs.clone());
         survey.state = state;
-        if !survey.logs_are_whole {
+        if survey.trust < Trust::Everything {
             survey.audit_logs(bench)?;
         }
         Ok(survey)
     }
 
-    fn check_listed(&mut self, bench: &Bench, state: &State) -> Result<()> {
-        let directory = &bench.store.directory;
+    fn check_listed(&mut self, bench: &Bench, state: &State) -> Result<Trust> {
+        let (directory, mut has_all_files) = (&bench.store.directory, true);
         let tables = state.tables.keys().map(|id| FileKind::Table.named(*id));
         for name in tables.chain(state.logs.iter().map(|id| FileKind::Log.named(*id))) {
             // The manifest may have lost its last edits, and newer files hold what this one did.
-            self.is_listed &= self.note(directory.open(&name.text()))?.is_some();
+            has_all_files &= self.note(directory.open(&name.text()))?.is_some();
         }
-        let mut last_seq = state.last_seq;
-        let replayed =
-            log::replay(directory, &state.logs, state.closed_at, true, |before, operations| {
-                bench.proceed()?;
-                let is_next = before == last_seq;
-                Ok(log::count_operations(operations).and_then(|count| {
-                    last_seq = before.plus(count);
-                    is_next
-                        .then_some(())
-                        .ok_or(Malformed("the writes before this record are missing"))
-                }))
-            });
-        self.logs_are_whole = self.note(replayed)?.is_some() && self.is_listed;
-        self.verification.entries =
-            if self.logs_are_whole { last_seq.0 - state.last_seq.0 } else { 0 };
-        Ok(())
+        let mut entries = 0;
+        let replayed = log::replay(directory, state.chain(), true, |before, operations| {
+            bench.proceed()?;
+            Ok(log::count_operations(operations)
+                .inspect(|count| entries += count)
+                .map(|count| before.plus(count)))
+        });
+        Ok(match (has_all_files, self.note(replayed)?) {
+            (false, _) => Trust::Nothing,
+            (true, None) => Trust::Manifest,
+            (true, Some(_)) => {
+                self.verification.entries = entries;
+                Trust::Everything
+            }
+        })
     }
 
     fn audit_logs(&mut self, bench: &Bench) -> Result<()> {
@@ -149,7 +159,7 @@ impl Survey {
         self.logs.iter().try_for_each(|&id| {
             log::audit(&bench.store.directory, id, |finding| {
                 match finding {
-                    log::Finding::Start { comparator } => check_comparator(bench, &comparator)?,
+                    log::Finding::Start { comparator } => bench.check_comparator(&comparator)?,
                     log::Finding::Writes { count, .. } => *entries += count,
                     log::Finding::Damage(found) => Damage::note(damage, found),
                 }
@@ -163,12 +173,8 @@ impl Survey {
         let mut is_sound = self
             .note(StoredFile::new(Tenure::kept(&bench.store, name), listing.size).check_size())?
             .is_some();
-        let file = stored(bench, name)?;
-        if let Ok(comparator) = Error::split_damage(Table::comparator_of(&file))? {
-            check_comparator(bench, &comparator)?;
-        }
         let table = self
-            .note(Table::open(file))?
+            .note(bench.open_table(name))?
             .map(|table| Arc::new(table.renumbered(listing.seq_offset)));
         for (&id, used) in table.iter().flat_map(|table| &table.summary.values) {
             let file = StoredFile::new(
@@ -208,7 +214,7 @@ impl Survey {
         };
         match &table {
             Some(table) => table.audit(&mut visit)?,
-            None => Table::scavenge(&stored(bench, name)?, listing.seq_offset, &mut visit)?,
+            None => Table::scavenge(&bench.stored(name)?, listing.seq_offset, &mut visit)?,
         }
         *tables += 1;
         self.tables.push(Surveyed { id, listing, is_sound: is_sound && table.is_some(), table });
@@ -222,22 +228,9 @@ impl Survey {
             .filter_map(|found| Some((found.listing.level, found.table.clone()?)));
         let change = Change { added: added.collect(), ..Change::default() };
         let levels = Levels::default().changed(&change, SeqNo::NONE, &bench.store.config.order);
-        self.is_listed = self.note(check_runs(&bench.store, &levels))?.is_some();
+        if self.note(levels.check_runs(&bench.store))?.is_none() {
+            self.trust = Trust::Nothing;
+        }
         Ok(())
-    }
-}
-
-/// A file as large as it is found to be.
-pub(super) fn stored(bench: &Bench, name: FileName) -> Result<StoredFile> {
-    let size = bench.store.directory.open(&name.text())?.size()?;
-    Ok(StoredFile::new(Tenure::kept(&bench.store, name), size))
-}
-
-pub(super) fn check_comparator(bench: &Bench, stored: &str) -> Result<()> {
-    let given = bench.store.config.order.name();
-    if stored == given {
-        Ok(())
-    } else {
-        Err(Error::other_comparator(&bench.store.directory.path, stored, given))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::errand::Errand;
-use super::site::{self, Site};
 use crate::error::Result;
 use crate::options::Options;
+use crate::shared::errand::Errand;
 use crate::store::directory::READERS;
+use crate::store::site::{self, Site};
 
 pub(crate) async fn destroy(path: &Path, options: &Options) -> Result<()> {
     let errand = Errand::new(path, options)?;

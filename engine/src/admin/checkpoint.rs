@@ -8,17 +8,17 @@ use std::sync::Arc;
 
 use ebbdb_io::{LockMode, Work};
 
-use super::replay::flush_replayed;
-use super::site;
+use super::seal;
 use crate::encoding::entry::{SeqNo, Time};
 use crate::error::{Error, IoContext, Result};
 use crate::levels::Levels;
-use crate::log::LogWriter;
-use crate::manifest::{Manifest, State};
+use crate::recovery::flush_replayed;
+use crate::store::{Store, site};
+
+use crate::manifest::State;
 use crate::memtable::Memtable;
 use crate::shared::Shared;
 use crate::shared::lifecycle::Lifecycle;
-use crate::store::Store;
 use crate::store::directory::{Directory, LOCK, READERS};
 
 const PARTIAL_SUFFIX: &str = ".ebb-partial";
@@ -112,12 +112,4 @@ impl Copy {
         store.open_files.close_all();
         seal(&store, State::of(&levels, Vec::new(), self.time, &store.config))
     }
-}
-
-/// Writes the log and the manifest of a closed database whose tables `state` lists.
-pub(crate) fn seal(store: &Store, state: State) -> Result<()> {
-    let end = LogWriter::create(store)?.finish(state.last_seq)?;
-    store.directory.sync()?;
-    let state = State { closed_at: Some(end), logs: vec![end.log], ..state };
-    Manifest::new(State::default()).replace(store, state)
 }

@@ -6,9 +6,12 @@
 use std::sync::Arc;
 
 use crate::encoding::entry::SeqNo;
-use crate::encoding::key::{Order, Span};
+use crate::encoding::order::Order;
+use crate::encoding::span::Span;
+use crate::error::{Error, Result};
+use crate::store::directory::MANIFEST;
 use crate::store::open_files::StoredFile;
-use crate::store::{Access, Step};
+use crate::store::{Access, Step, Store};
 use crate::table::{Built, Table, ValueFiles};
 
 pub(crate) const LEVEL_COUNT: usize = 7;
@@ -66,8 +69,8 @@ pub(crate) fn weight_in(runs: &[Run], span: &Span, order: &Order, access: Access
 }
 
 /// Whether these tables, in this order, can be one run.
-pub(crate) fn is_run(tables: &[Arc<Table>], order: &Order) -> bool {
-    tables.is_sorted_by(|a, b| order.compare_cuts(&a.span().end, &b.span().start).is_le())
+pub(crate) fn is_run(tables: &[Arc<Table>]) -> bool {
+    tables.is_sorted_by(|a, b| a.precedes(b))
 }
 
 /// Tables that leave the tree and tables that enter it. One that moves is in both.
@@ -120,6 +123,15 @@ impl Levels {
         self.all()
             .map(|(_, table)| &table.file)
             .chain(self.values.0.values().map(|(file, _)| &**file))
+    }
+
+    /// A manifest can list tables that overlap only if it, or the comparator, is wrong.
+    pub fn check_runs(&self, store: &Store) -> Result<()> {
+        if self.runs.iter().all(|run| is_run(&run.tables)) {
+            return Ok(());
+        }
+        let reason = "tables of one level overlap; has the comparator changed?";
+        Err(Error::corruption(&store.directory.path_of(MANIFEST), 0, reason))
     }
 
     /// The runs of the levels under `level`.

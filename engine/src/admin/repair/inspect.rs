@@ -2,10 +2,10 @@
 
 use std::ffi::OsStr;
 
-use super::survey::{check_comparator, stored};
 use super::{Bench, Damage, Inspection};
 use crate::encoding::entry::{Kind, SeqNo};
-use crate::encoding::key::{Cut, KeyspaceId, split_key};
+use crate::encoding::key::{KeyspaceId, split_key};
+use crate::encoding::span::Cut;
 use crate::error::{Error, IoContext, Result};
 use crate::store::directory::{FileId, FileKind, FileName, MANIFEST};
 use crate::store::open_files::StoredFile;
@@ -22,7 +22,7 @@ pub(super) fn inspect(bench: &Bench, name: &OsStr) -> Result<Inspection> {
         None if name == MANIFEST => inspection.of_manifest(bench)?,
         Some(FileName { kind: FileKind::Log, id }) => inspection.of_log(bench, id)?,
         Some(name @ FileName { kind: FileKind::Table, .. }) => inspection.of_table(bench, name)?,
-        Some(name) => inspection.of_values(&stored(bench, name)?)?,
+        Some(name) => inspection.of_values(&bench.stored(name)?)?,
         None => {
             let reason = format!(
                 "ebbdb's files are named {MANIFEST}, or like 000012.ebl, 000013.ebt and 000014.ebv"
@@ -90,12 +90,10 @@ impl Inspection {
 
     fn of_table(&mut self, bench: &Bench, name: FileName) -> Result<()> {
         self.say("kind", "table");
-        let file = stored(bench, name)?;
-        if let Ok(comparator) = Error::split_damage(Table::comparator_of(&file))? {
-            check_comparator(bench, &comparator)?;
-            self.say("comparator", format!("{comparator:?}"));
+        let (file, table) = (bench.stored(name)?, Error::split_damage(bench.open_table(name))?);
+        if table.is_ok() {
+            self.say("comparator", format!("{:?}", bench.store.config.order.name()));
         }
-        let table = Error::split_damage(Table::open(stored(bench, name)?))?;
         let table = table.map_err(|damage| Damage::note(&mut self.damage, damage)).ok();
         let (mut entries, mut deletes, mut operands) = (0, 0, 0);
         let mut visit = |finding: Finding<'_>| {

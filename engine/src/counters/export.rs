@@ -4,7 +4,7 @@ use std::path::Path;
 
 use metrics::{Gauge, counter, gauge};
 
-use crate::stats::Counters;
+use super::Counters;
 
 #[derive(Debug)]
 pub(crate) struct Gauges {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use super::salvage::Salvage;
 use crate::encoding::codec::replace;
 use crate::encoding::entry::{Content, Entry, Kind, Moment, Probe, SeqNo, Time};
+use crate::encoding::order::Direction;
 use crate::error::Result;
 use crate::levels::Run;
-use crate::read::merge::{Direction, Merge};
+use crate::read::merge::Merge;
 use crate::store::Access;
 use crate::table::{Built, Caching, Table, ValueFiles};
 
@@ -25,9 +26,7 @@ pub(super) fn merge_all(
     tables.sort_by(|a, b| order.compare_cuts(&a.span().start, &b.span().start));
     let mut runs = Vec::<Vec<Arc<Table>>>::new();
     for table in tables {
-        let fits =
-            |last: &Arc<Table>| order.compare_cuts(&last.span().end, &table.span().start).is_le();
-        match runs.iter_mut().find(|run| run.last().is_some_and(fits)) {
+        match runs.iter_mut().find(|run| run.last().is_some_and(|last| last.precedes(&table))) {
             Some(run) => run.push(table),
             None => runs.push(vec![table]),
         }

@@ -11,16 +11,17 @@ use ebbdb_io::LockMode;
 use super::keyspaces::{doubts, mend_catalog};
 use super::merge::merge_all;
 use super::salvage::Salvage;
-use super::survey::{Survey, stored};
+use super::survey::{Survey, Trust};
 use super::{Bench, Repair};
+use crate::admin::seal;
 use crate::encoding::entry::{SeqNo, Time};
-use crate::encoding::key::{KeyspaceId, Span};
+use crate::encoding::key::KeyspaceId;
+use crate::encoding::span::Span;
 use crate::error::{Error, IoContext, Result};
-use crate::levels::{Change, LAST_LEVEL, Levels, is_run};
+use crate::levels::{Change, LAST_LEVEL, Levels};
 use crate::manifest::State;
 use crate::read::view::View;
 use crate::store::directory::{Directory, FileKind, MANIFEST, READERS};
-use crate::supervisor::seal;
 use crate::table::{Built, Table};
 
 const SET_ASIDE_PREFIX: &str = "REPAIR.ebb-";
@@ -33,7 +34,7 @@ pub(super) fn rebuild(bench: &Bench, mut survey: Survey) -> Result<Repair> {
     let (store, order) = (&bench.store, &bench.store.config.order);
     let mut salvage =
         Salvage::new(bench, survey.state.as_ref().map_or(Time::UNREAD, |state| state.time));
-    if !survey.is_listed {
+    if survey.trust == Trust::Nothing {
         place_ingested_tables(bench, &mut survey)?;
     }
     let levels = Arc::new(gather(&mut salvage, &survey)?);
@@ -46,7 +47,7 @@ pub(super) fn rebuild(bench: &Bench, mut survey: Survey) -> Result<Repair> {
     if levels.all().any(|(_, table)| table.summary.has_operands) {
         state.operator = operator(&survey, state.operator)?;
     }
-    if !survey.logs_are_whole || !survey.is_listed {
+    if survey.trust < Trust::Everything {
         salvage.doubts.push(Span::everything());
     }
     let mut repair = Repair {
@@ -98,7 +99,7 @@ fn gather(salvage: &mut Salvage<'_>, survey: &Survey) -> Result<Levels> {
         .fold(last_logged, SeqNo::max);
     let order = &salvage.bench.store.config.order;
     let levels = Levels::default().changed(&change, last_seq, order);
-    if survey.is_listed && levels.runs.iter().all(|run| is_run(&run.tables, order)) {
+    if survey.trust >= Trust::Manifest && levels.check_runs(&salvage.bench.store).is_ok() {
         return Ok(levels);
     }
     let tables = levels.all().map(|(_, table)| Arc::clone(table)).collect();
@@ -115,10 +116,8 @@ fn place_ingested_tables(bench: &Bench, survey: &mut Survey) -> Result<()> {
         let Some(table) = &mut found.table else { continue };
         let is_ingested = table.summary.max_seq == SeqNo::FIRST;
         if is_ingested {
-            let order = &bench.store.config.order;
-            let is_of_same_ingest =
-                previous.is_some_and(|previous| is_run(&[previous, Arc::clone(table)], order));
-            let reopened = Table::open(stored(bench, FileKind::Table.named(found.id))?)?;
+            let is_of_same_ingest = previous.is_some_and(|previous| previous.precedes(table));
+            let reopened = Table::open(bench.stored(FileKind::Table.named(found.id))?)?;
             *table = Arc::new(reopened.renumbered(if is_of_same_ingest {
                 highest.previous()
             } else {

@@ -7,12 +7,12 @@ use crate::compaction::{Demand, Rewrite};
 use crate::encoding::codec::Malformed;
 use crate::encoding::entry::{Moment, SeqNo, Time};
 use crate::error::{Error, Result};
-use crate::levels::{Change, Levels, is_run};
+use crate::levels::{Change, Levels};
 use crate::log;
 use crate::manifest::State;
 use crate::memtable::{ChunkPool, Memtable};
 use crate::store::Store;
-use crate::store::directory::{FileKind, MANIFEST};
+use crate::store::directory::FileKind;
 use crate::store::garbage::Tenure;
 use crate::store::open_files::StoredFile;
 use crate::table::Table;
@@ -67,28 +67,22 @@ impl<'a> Replay<'a> {
     /// Unless the database is read-only, this flushes as it goes, to stay within one write buffer.
     pub fn apply_logs(&mut self) -> Result<()> {
         let Self { store, state, .. } = *self;
-        let apply = |last_seq, operations: &[u8]| self.apply(last_seq, operations);
-        let dropped_bytes = log::replay(
-            &store.directory,
-            &state.logs,
-            state.closed_at,
-            store.config.read_only,
-            apply,
-        )?;
+        let apply = |_, operations: &[u8]| {
+            self.apply(operations).map(|applied| applied.map(|()| self.last_seq))
+        };
+        let dropped_bytes =
+            log::replay(&store.directory, state.chain(), store.config.read_only, apply)?;
         store.counters.dropped_tail_bytes.add(dropped_bytes);
         Ok(())
     }
 
-    fn apply(&mut self, last_seq: SeqNo, operations: &[u8]) -> Result<Result<(), Malformed>> {
-        if last_seq != self.last_seq {
-            return Ok(Err(Malformed("the writes before this record are missing")));
-        }
+    fn apply(&mut self, operations: &[u8]) -> Result<Result<(), Malformed>> {
         if self.memtable.bytes() >= self.store.config.write_buffer_bytes
             && !self.store.config.read_only
         {
             self.flush()?;
         }
-        let mut writer = self.memtable.writer(last_seq);
+        let mut writer = self.memtable.writer(self.last_seq);
         let applied = writer.apply(operations, &mut |_, _, _| None);
         (self.last_seq, self.time) = (writer.last_seq, self.time.max(writer.time));
         if self.memtable.has_operands() {
@@ -106,7 +100,7 @@ impl<'a> Replay<'a> {
 }
 
 /// Puts a memtable that was filled from logs on top of `levels`.
-pub(super) fn flush_replayed(
+pub(crate) fn flush_replayed(
     store: &Arc<Store>,
     memtable: &Arc<Memtable>,
     levels: &Arc<Levels>,
@@ -135,13 +129,5 @@ fn open_tables(store: &Arc<Store>, state: &State) -> Result<Levels> {
         change.values.push(Arc::new(file));
     }
     let levels = Levels::default().changed(&change, state.last_seq, &store.config.order);
-    check_runs(store, &levels).map(|()| levels)
-}
-
-pub(crate) fn check_runs(store: &Store, levels: &Levels) -> Result<()> {
-    if levels.runs.iter().all(|run| is_run(&run.tables, &store.config.order)) {
-        return Ok(());
-    }
-    let reason = "tables of one level overlap; has the comparator changed?";
-    Err(Error::corruption(&store.directory.path_of(MANIFEST), 0, reason))
+    levels.check_runs(store).map(|()| levels)
 }

@@ -7,11 +7,11 @@ use ebbdb_io::{Runner, Work};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
+use super::Occupancy;
+use super::lease::Lease;
+use super::lifecycle::Lifecycle;
 use crate::error::{Error, IoContext, Result};
 use crate::options::Options;
-use crate::shared::Occupancy;
-use crate::shared::lease::Lease;
-use crate::shared::lifecycle::Lifecycle;
 use crate::store::directory::Directory;
 
 /// What such a task starts with.

@@ -4,13 +4,6 @@
 //! accepted and makes it durable; every task is joined; the manifest records the close; and when
 //! the last job lets go of the lease, files close and the lock is released.
 
-mod checkpoint;
-mod destroy;
-pub(crate) mod errand;
-pub(crate) mod recovery;
-pub(crate) mod replay;
-pub(crate) mod site;
-
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -21,16 +14,14 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
 
-pub(crate) use self::checkpoint::{checkpoint, seal};
-pub(crate) use self::destroy::destroy;
-use self::errand::{Conclusion, Ending, Errand};
-use self::recovery::{Recovered, Writable, discard_unlisted, recover};
-use self::site::Site;
 use crate::clock::Timekeeper;
 use crate::compaction::{run_cleaner, run_compactor, run_flusher};
 use crate::error::{Error, Result};
 use crate::manifest::State;
 use crate::options::{Config, Options};
+use crate::recovery::{Recovered, Writable, discard_unlisted, recover};
+use crate::shared::errand::{Conclusion, Ending, Errand};
+use crate::store::site::{self, Site};
 
 use crate::memtable::{ChunkPool, Memtable};
 use crate::read::view::View;
@@ -165,7 +156,7 @@ async fn prepare(errand: &mut Errand, config: Config) -> Result<(Contents, Optio
         let store = Store::new(directory, config);
         lease.cover(&store);
         #[cfg(feature = "metrics")]
-        crate::export::register(&store.counters, &store.directory.path);
+        crate::counters::export::register(&store.counters, &store.directory.path);
         let Recovered { levels, memtable, last_seq, time, writable } = recover(&store)?;
 
         let chunks = ChunkPool::new(2 * store.config.write_buffer_bytes);

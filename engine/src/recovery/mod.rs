@@ -4,13 +4,15 @@
 //! Until that manifest is in place nothing that the old one names is changed, so a crash or an
 //! error at any step leaves the database as good as it was.
 
+mod replay;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ebbdb_io::LockMode;
 
-use super::replay::Replay;
-use super::site::{self, Site};
+use self::replay::Replay;
+pub(crate) use self::replay::flush_replayed;
 use crate::encoding::entry::{SeqNo, Time};
 use crate::error::{Error, Result};
 use crate::levels::Levels;
@@ -20,11 +22,12 @@ use crate::manifest::{self, Manifest, State};
 use crate::memtable::Memtable;
 use crate::store::Store;
 use crate::store::directory::{FileKind, FileName, MANIFEST, READERS};
+use crate::store::site::{self, Site};
 
 /// A read-only open can meet a writer that is just trimming a log or deleting a file.
 pub(crate) const READ_ONLY_ATTEMPTS: usize = 4;
 
-pub(super) struct Recovered {
+pub(crate) struct Recovered {
     pub levels: Arc<Levels>,
     /// What the logs hold, if the database is read-only. Otherwise that is in tables.
     pub memtable: Option<Arc<Memtable>>,
@@ -33,7 +36,7 @@ pub(super) struct Recovered {
     pub writable: Option<Writable>,
 }
 
-pub(super) struct Writable {
+pub(crate) struct Writable {
     pub manifest: Manifest,
     pub log: LogWriter,
     pub spare: LogWriter,
@@ -42,7 +45,7 @@ pub(super) struct Writable {
 }
 
 /// The directory must be locked.
-pub(super) fn recover(store: &Arc<Store>) -> Result<Recovered> {
+pub(crate) fn recover(store: &Arc<Store>) -> Result<Recovered> {
     let _span = tracing::info_span!("recovery").entered();
     let recovered = if store.config.read_only {
         let mut attempts = std::iter::repeat_with(|| load(store)).take(READ_ONLY_ATTEMPTS - 1);
@@ -89,12 +92,8 @@ fn read_or_create(store: &Store) -> Result<State> {
         Manifest::new(State::default()).replace(store, state.clone())?;
     } else if config.error_if_exists {
         return Err(Error::AlreadyExists { path: path() });
-    } else if state.comparator != config.order.name() {
-        return Err(Error::other_comparator(
-            &directory.path,
-            &state.comparator,
-            config.order.name(),
-        ));
+    } else {
+        config.check_comparator(&state.comparator, &directory.path)?;
     }
     Ok(state)
 }

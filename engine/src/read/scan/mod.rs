@@ -4,14 +4,19 @@
 //! other tasks run) and go on from there, on any thread. Until a move is committed the position
 //! is the old one, so a move that is abandoned has not happened.
 
+mod backward;
+mod forward;
+
 use std::sync::Arc;
 
 use super::dead_runs::Trail;
-use super::merge::{Direction, Merge};
+use super::merge::Merge;
 use super::view::View;
 use crate::encoding::codec::replace;
-use crate::encoding::entry::{Content, Kind, Moment, Probe, Time};
-use crate::encoding::key::{Cut, Span, compare_bytes};
+use crate::encoding::entry::{Content, Moment, Probe, Time};
+use crate::encoding::order::Direction;
+use crate::encoding::span::{Cut, Span};
+
 use crate::error::Error;
 use crate::store::{Access, Step, Stop};
 use crate::table::Caching;
@@ -317,60 +322,6 @@ impl Scan {
         Ok(if self.direction == Direction::Forward { Phase::Find } else { Phase::Enter })
     }
 
-    #[inline]
-    fn find(&mut self, access: Access) -> Step<Phase> {
-        let Some((key, tag)) =
-            self.merge.key().filter(|(key, _)| self.view.order().is_before(key, &self.span.end))
-        else {
-            return Ok(Phase::Landed { found: false });
-        };
-        let repeated = self.repeats > 0 && self.key == key;
-        replace(&mut self.key, key);
-        let limit = self.moment.limit_like(tag.seq());
-        if tag.seq() > limit {
-            self.repeats = if repeated { self.repeats + 1 } else { 1 };
-            if self.repeats > STEPS_BEFORE_SEEK {
-                self.merge.skip_to(Probe { key: &self.key, seq: limit }, access)?;
-            } else {
-                self.merge.step(access)?;
-            }
-            self.skipped += 1;
-            return Ok(Phase::Find);
-        }
-        self.repeats = 0;
-        if tag.seq() < self.merge.range_deleted(key, self.moment) {
-            // The other sources' versions of this key are older still, and go the same way.
-            return Ok(if self.skip_deleted_extent(access)? {
-                Phase::Find
-            } else {
-                self.meet_dead_key()
-            });
-        }
-        self.value_is_copied = false;
-        let is_live = tag.is(Kind::Put) || !tag.is(Kind::Delete) && self.resolve_current(access)?;
-        Ok(if is_live { Phase::Landed { found: true } } else { self.meet_dead_key() })
-    }
-
-    #[inline]
-    fn meet_dead_key(&mut self) -> Phase {
-        self.jump_to = self.trail.extend(&self.key, self.moment, &self.view);
-        if self.jump_to.is_some() { Phase::Jump } else { Phase::PassKey }
-    }
-
-    fn jump(&mut self, access: Access) -> Step<Phase> {
-        if let Some(cut) = &self.jump_to {
-            self.merge.seek(cut.probe(), Direction::Forward, access)?;
-        }
-        Ok(Phase::Find)
-    }
-
-    /// Whether the merge's entry, which is the newest of `key`, gives a value.
-    fn resolve_current(&mut self, access: Access) -> Step<bool> {
-        let content = self.merge.entry().map_or(Content::Delete, |entry| entry.content());
-        let newest = classify(content, self.moment, self.wants_values, &mut self.value);
-        self.resolve(newest, access)
-    }
-
     /// Whether `key` has a value, which is then in `value`.
     #[inline]
     fn resolve(&mut self, newest: Newest, access: Access) -> Step<bool> {
@@ -390,24 +341,6 @@ impl Scan {
         Ok(true)
     }
 
-    #[inline]
-    fn pass(&mut self, access: Access) -> Step<Phase> {
-        let returned = self.phase == Phase::PassPosition;
-        let passed = if returned { &self.at } else { &self.key };
-        if self.repeats < STEPS_BEFORE_SEEK {
-            self.merge.step(access)?;
-        } else {
-            self.merge.skip_to(Probe::after(passed), access)?;
-        }
-        self.skipped += u64::from(!returned || self.repeats > 0);
-        if self.merge.key().is_some_and(|(key, _)| compare_bytes(key, passed).is_eq()) {
-            self.repeats += 1;
-            return Ok(self.phase);
-        }
-        self.repeats = 0;
-        Ok(Phase::Find)
-    }
-
     /// Jumps the leading source over a range that a newer source has deleted, if it is in one.
     fn skip_deleted_extent(&mut self, access: Access) -> Step<bool> {
         let Some(extent) = self.merge.deleted_extent(self.moment) else { return Ok(false) };
@@ -415,56 +348,6 @@ impl Scan {
         self.merge.skip_to(far_side.probe(), access)?;
         self.skipped += 1;
         Ok(true)
-    }
-
-    #[inline]
-    fn enter(&mut self, access: Access) -> Step<Phase> {
-        let Some((key, _)) =
-            self.merge.key().filter(|(key, _)| !self.view.order().is_before(key, &self.span.start))
-        else {
-            return Ok(Phase::Landed { found: false });
-        };
-        replace(&mut self.key, key);
-        (self.repeats, self.value_is_copied) = (0, true);
-        Ok(if self.skip_deleted_extent(access)? {
-            Phase::Enter
-        } else {
-            Phase::Gather { newest: Newest::Dead }
-        })
-    }
-
-    #[inline]
-    fn gather(&mut self, mut newest: Newest, access: Access) -> Step<Phase> {
-        let entry = self.merge.entry().filter(|entry| compare_bytes(entry.key, &self.key).is_eq());
-        let Some(entry) = entry else {
-            let live = self.resolve(newest, access)?;
-            self.skipped += u64::from(self.repeats) - u64::from(live);
-            return Ok(if live { Phase::Landed { found: true } } else { Phase::Enter });
-        };
-        if self.repeats >= STEPS_BEFORE_SEEK {
-            return Ok(Phase::Leap);
-        }
-        let seq = entry.tag.seq();
-        if seq <= self.moment.limit_like(seq) {
-            let content = if seq > self.merge.range_deleted(entry.key, self.moment) {
-                entry.content()
-            } else {
-                Content::Delete
-            };
-            newest = classify(content, self.moment, self.wants_values, &mut self.value);
-        }
-        self.merge.step(access)?;
-        self.repeats += 1;
-        Ok(Phase::Gather { newest })
-    }
-
-    fn leap(&mut self, access: Access) -> Step<Phase> {
-        let live = self.resolve(Newest::Indirect, access)?;
-        while self.merge.key().is_some_and(|(key, _)| key == self.key) {
-            self.merge.skip_to(Probe::before(&self.key), access)?;
-        }
-        self.skipped += u64::from(self.repeats);
-        Ok(if live { Phase::Landed { found: true } } else { Phase::Enter })
     }
 }
 

@@ -1,0 +1,75 @@
+//! What a rewrite must keep for readers, and in what form.
+
+use super::output::Output;
+use crate::encoding::entry::{Content, Moment, SeqNo, Time};
+use crate::error::Result;
+use crate::levels::{Levels, Run};
+use crate::store::directory::FileId;
+use crate::store::{Access, Store};
+
+/// What readers may still ask for.
+#[derive(Debug)]
+pub(crate) struct Demand {
+    /// Ascending, and ending with the present. The stripe of a sequence number is how many of them
+    /// are too old to see it.
+    pub moments: Vec<Moment>,
+    /// An operand written before a value's deadline expires with it, and so needs to find it.
+    pub oldest_operand: Time,
+}
+
+impl Demand {
+    #[inline]
+    pub(super) fn stripe(&self, seq: SeqNo) -> usize {
+        self.moments.partition_point(|moment| moment.seq < seq)
+    }
+}
+
+/// Decides in what form a version that some reader can see is written.
+pub(super) struct Keeper<'a> {
+    pub store: &'a Store,
+    pub demand: &'a Demand,
+    pub levels: &'a Levels,
+    pub below: &'a [Run],
+}
+
+impl Keeper<'_> {
+    /// `is_shadowed` says that only snapshots need it. Returns the bytes of a value that it moved.
+    #[inline]
+    pub fn keep(
+        &self,
+        output: &mut Output,
+        (key, seq, content): (&[u8], SeqNo, Content<'_>),
+        is_shadowed: bool,
+    ) -> Result<usize> {
+        let stripe = self.demand.stripe(seq);
+        let (deadline, mut moved) = (content.deadline(), Vec::new());
+        let has_expired = deadline <= self.demand.moments[stripe].now;
+        let content = match content {
+            // An expired value still hides older ones.
+            _ if has_expired && deadline <= self.demand.oldest_operand => Content::Delete,
+            _ if has_expired => Content::Value { bytes: &[], deadline },
+            Content::Pointer { pointer, .. }
+                if self.levels.values.is_sparse(FileId(pointer.file)) =>
+            {
+                moved = self.levels.values.read(pointer, self.store, Access::Disk)?;
+                Content::Value { bytes: &moved, deadline }
+            }
+            content => content,
+        };
+        let mut hidden_bytes = 0;
+        if matches!(content, Content::Delete) {
+            match self.below.iter().rev().find_map(|run| run.find(key, &self.store.config.order)) {
+                Some(table) => hidden_bytes = table.weight() / table.summary.entries.max(1),
+                None if stripe == 0 => return Ok(0),
+                None => {}
+            }
+        }
+        let bytes = output.add(key, seq, content)?;
+        if is_shadowed || matches!(content, Content::Delete) {
+            output.note_reclaimable(bytes + hidden_bytes);
+        } else if deadline != Time::NEVER && !has_expired {
+            output.note_expiring(deadline, bytes);
+        }
+        Ok(moved.len())
+    }
+}

@@ -1,0 +1,153 @@
+//! How keys compare.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use super::entry::{Probe, SeqNo};
+use super::key::split_key;
+
+/// A custom order of keys. See [`Options::comparator`](crate::Options::comparator).
+///
+/// It must be a total order that calls only identical keys equal, and must never change under
+/// one name.
+pub trait Comparator: Send + Sync + 'static {
+    /// The name stored with the database. Opening it under another name is refused.
+    fn name(&self) -> &str;
+
+    /// Orders two keys.
+    fn compare(&self, a: &[u8], b: &[u8]) -> Ordering;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Forward,
+    Backward,
+}
+
+impl Direction {
+    pub fn reversed(self) -> Self {
+        if self == Self::Forward { Self::Backward } else { Self::Forward }
+    }
+
+    /// The index after `index` in this direction, among `len`.
+    #[inline]
+    pub fn step(self, index: usize, len: usize) -> Option<usize> {
+        match self {
+            Self::Forward => Some(index + 1).filter(|next| *next < len),
+            Self::Backward => index.checked_sub(1),
+        }
+    }
+
+    /// The first index in this direction, among `len`.
+    pub fn first(self, len: usize) -> Option<usize> {
+        len.checked_sub(1).map(|last| if self == Self::Forward { 0 } else { last })
+    }
+}
+
+/// The eight bytes after `skip`, padded with zeros. Keys whose heads differ are in their order.
+#[inline]
+pub(crate) fn head(key: &[u8], skip: usize) -> u64 {
+    let rest = key.get(skip..).unwrap_or_default();
+    match (rest.first_chunk(), key.last_chunk()) {
+        (Some(bytes), _) => u64::from_be_bytes(*bytes),
+        _ if rest.is_empty() => 0,
+        (None, Some(last)) => u64::from_be_bytes(*last) << (64 - 8 * rest.len()),
+        (None, None) => {
+            rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)) << (64 - 8 * rest.len())
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn common_prefix_len(a: &[u8], b: &[u8]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
+/// Bytewise order, a word at a time: for short keys that beats a call to `memcmp`.
+#[inline(always)]
+pub(crate) fn compare_bytes(a: &[u8], b: &[u8]) -> Ordering {
+    let shared = a.len().min(b.len());
+    if shared > 40 {
+        return a.cmp(b);
+    }
+    let (Some(last_a), Some(last_b)) = (a[..shared].last_chunk(), b[..shared].last_chunk()) else {
+        return head(a, 0).cmp(&head(b, 0)).then(a.len().cmp(&b.len()));
+    };
+    for (x, y) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
+        if x != y {
+            return u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y));
+        }
+    }
+    // The last word overlaps those before it, which were equal.
+    u64::from_be_bytes(*last_a).cmp(&u64::from_be_bytes(*last_b)).then(a.len().cmp(&b.len()))
+}
+
+/// The order of tree keys: by keyspace, then by the user's comparator.
+#[derive(Clone, Default)]
+pub(crate) struct Order(pub Option<Arc<dyn Comparator>>);
+
+impl Order {
+    pub const BYTEWISE_NAME: &str = "ebbdb.bytewise";
+
+    pub fn name(&self) -> &str {
+        self.0.as_deref().map_or(Self::BYTEWISE_NAME, Comparator::name)
+    }
+
+    #[inline]
+    pub fn is_bytewise(&self) -> bool {
+        self.0.is_none()
+    }
+
+    #[inline]
+    pub fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
+        match &self.0 {
+            None => compare_bytes(a, b),
+            Some(comparator) => compare_custom(&**comparator, a, b),
+        }
+    }
+
+    /// Whether an entry comes before `probe`: keys ascend, and the versions of a key descend.
+    #[inline]
+    pub fn precedes(&self, key: &[u8], seq: SeqNo, probe: Probe<'_>) -> bool {
+        self.compare(key, probe.key).then(probe.seq.cmp(&seq)).is_lt()
+    }
+}
+
+#[inline(never)]
+fn compare_custom(comparator: &dyn Comparator, a: &[u8], b: &[u8]) -> Ordering {
+    let ((prefix, user_a), (prefix_b, user_b)) = (split_key(a), split_key(b));
+    let holds_user_keys = prefix != [1] && prefix.last().is_some_and(|last| last % 2 == 1);
+    if prefix == prefix_b && holds_user_keys {
+        // The tie-break keeps the order total even if the comparator calls unlike keys equal.
+        comparator.compare(user_a, user_b).then_with(|| user_a.cmp(user_b))
+    } else {
+        a.cmp(b)
+    }
+}
+
+impl fmt::Debug for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn word_comparison_agrees_with_slices() {
+        let mut keys = vec![vec![]];
+        for len in [1, 7, 8, 9, 16, 17, 41, 50] {
+            for (fill, last) in [(0, 0), (0, 1), (7, 0), (7, 7), (7, 255), (255, 255)] {
+                keys.push([vec![fill; len - 1], vec![last]].concat());
+            }
+        }
+        for a in &keys {
+            for b in &keys {
+                assert_eq!(compare_bytes(a, b), a.cmp(b), "{a:?} {b:?}");
+            }
+        }
+    }
+}

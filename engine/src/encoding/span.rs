@@ -1,0 +1,148 @@
+//! Places between keys, and the stretches between those.
+
+use std::cmp::Ordering;
+use std::ops::Bound;
+
+use super::codec::{Decoded, Decoder, Malformed, put_bytes};
+use super::entry::{Probe, SeqNo};
+use super::key::{KeyspaceId, UserBounds};
+use super::order::Order;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Side {
+    Before,
+    After,
+}
+
+/// A place between keys. A custom order has no "next key", so bounds are cuts instead of keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Cut {
+    pub key: Vec<u8>,
+    pub side: Side,
+}
+
+impl Cut {
+    pub fn before(key: impl Into<Vec<u8>>) -> Self {
+        Self { key: key.into(), side: Side::Before }
+    }
+
+    pub fn after(key: impl Into<Vec<u8>>) -> Self {
+        Self { key: key.into(), side: Side::After }
+    }
+
+    #[inline]
+    pub fn probe(&self) -> Probe<'_> {
+        match self.side {
+            Side::Before => Probe::before(&self.key),
+            Side::After => Probe::after(&self.key),
+        }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.push(self.side as u8);
+        put_bytes(out, &self.key);
+    }
+
+    pub fn decode(input: &mut Decoder<'_>) -> Decoded<Self> {
+        match input.u8()? {
+            0 => Ok(Self::before(input.bytes()?)),
+            1 => Ok(Self::after(input.bytes()?)),
+            _ => Err(Malformed("unknown kind of bound")),
+        }
+    }
+}
+
+/// The keys between two cuts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub start: Cut,
+    pub end: Cut,
+}
+
+impl Span {
+    /// Every key of every keyspace.
+    pub fn everything() -> Self {
+        Self { start: Cut::before([]), end: Cut::before([0xFF]) }
+    }
+
+    pub fn is_empty(&self, order: &Order) -> bool {
+        order.compare_cuts(&self.start, &self.end).is_ge()
+    }
+
+    pub fn contains(&self, key: &[u8], order: &Order) -> bool {
+        !order.is_before(key, &self.start) && order.is_before(key, &self.end)
+    }
+
+    pub fn overlaps(&self, other: &Self, order: &Order) -> bool {
+        let (start, end) =
+            (order.later(&self.start, &other.start), order.earlier(&self.end, &other.end));
+        order.compare_cuts(start, end).is_lt()
+    }
+
+    pub fn widen(&mut self, other: Self, order: &Order) {
+        if order.compare_cuts(&other.start, &self.start).is_lt() {
+            self.start = other.start;
+        }
+        if order.compare_cuts(&other.end, &self.end).is_gt() {
+            self.end = other.end;
+        }
+    }
+
+    /// The smallest span that holds all of `spans`.
+    pub fn hull<'a>(spans: impl IntoIterator<Item = &'a Self>, order: &Order) -> Option<Self> {
+        let cuts = spans.into_iter().map(|span| (&span.start, &span.end));
+        let (start, end) = cuts.reduce(|a, b| (order.earlier(a.0, b.0), order.later(a.1, b.1)))?;
+        Some(Self { start: start.clone(), end: end.clone() })
+    }
+}
+
+impl Order {
+    /// Whether `key` lies before `cut`.
+    #[inline]
+    pub fn is_before(&self, key: &[u8], cut: &Cut) -> bool {
+        self.precedes(key, SeqNo::FIRST, cut.probe())
+    }
+
+    pub fn compare_cuts(&self, a: &Cut, b: &Cut) -> Ordering {
+        self.compare(&a.key, &b.key).then(a.side.cmp(&b.side))
+    }
+
+    pub fn earlier<'a>(&self, a: &'a Cut, b: &'a Cut) -> &'a Cut {
+        if self.compare_cuts(a, b).is_le() { a } else { b }
+    }
+
+    pub fn later<'a>(&self, a: &'a Cut, b: &'a Cut) -> &'a Cut {
+        if self.compare_cuts(a, b).is_ge() { a } else { b }
+    }
+}
+
+impl KeyspaceId {
+    pub fn everything(self) -> Span {
+        self.span((Bound::Unbounded, Bound::Unbounded))
+    }
+
+    /// The keys that begin with `prefix`, in bytewise order.
+    pub fn prefixed(self, prefix: &[u8]) -> Span {
+        let last = prefix.iter().rposition(|byte| *byte < 0xFF);
+        let end = last.map(|last| [&prefix[..last], &[prefix[last] + 1]].concat());
+        self.span((
+            Bound::Included(prefix),
+            end.as_deref().map_or(Bound::Unbounded, Bound::Excluded),
+        ))
+    }
+
+    /// The part of this keyspace between two bounds.
+    pub fn span(self, (start, end): UserBounds<'_>) -> Span {
+        let start = match start {
+            Bound::Included(key) => Cut::before(self.key(key)),
+            Bound::Excluded(key) => Cut::after(self.key(key)),
+            Bound::Unbounded => Cut::before(&*self.fences()[0]),
+        };
+        let end = match end {
+            Bound::Included(key) => Cut::after(self.key(key)),
+            Bound::Excluded(key) => Cut::before(self.key(key)),
+            Bound::Unbounded => Cut::before(&*self.fences()[1]),
+        };
+        Span { start, end }
+    }
+}

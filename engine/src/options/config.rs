@@ -1,0 +1,176 @@
+//! The checked values that the engine runs on.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use super::{Compression, Durability, KIB, MIB, Options};
+use crate::clock::ClockChoice;
+use crate::encoding::operator::Operator;
+use crate::encoding::order::Order;
+use crate::error::{Error, Result};
+
+impl Options {
+    pub(crate) fn check(&self) -> Result<Config> {
+        let budget = within("memory_budget", self.memory_budget, MIB..=usize::MAX)?;
+        let write_buffer = self.write_buffer_size.unwrap_or((budget / 8).min(256 * MIB));
+        let write_buffer = within("write_buffer_size", write_buffer, KIB..=budget / 3)?;
+        let table_size = self.table_size.unwrap_or((write_buffer / 2).clamp(64 * KIB, 1024 * MIB));
+        let queue_bytes = (budget / 64).min(4 * MIB);
+        // For the buffers of flush and compaction, and for what the allocator keeps.
+        let working_bytes = budget / 32;
+        let cache_bytes = budget - 2 * write_buffer - queue_bytes - working_bytes;
+        if let Some(comparator) = &self.order.0 {
+            check_name("comparator", comparator.name())?;
+            if comparator.name() == Order::BYTEWISE_NAME {
+                return Err(invalid("comparator", "its name is that of the built-in order"));
+            }
+        }
+        if let Some(operator) = &self.operator.0 {
+            check_name("merge_operator", operator.name())?;
+        }
+        if self.error_if_exists && self.read_only {
+            return Err(invalid("error_if_exists", "no open can succeed with read_only on"));
+        }
+        if self.error_if_exists && !self.create_if_missing {
+            return Err(invalid(
+                "error_if_exists",
+                "no open can succeed with create_if_missing off",
+            ));
+        }
+        Ok(Config {
+            create_if_missing: self.create_if_missing && !self.read_only,
+            read_only: self.read_only,
+            operator: self.operator.clone(),
+            clock: self.clock.clone(),
+            large_value_bytes: within("large_value_size", self.large_value_size, 32..=usize::MAX)?,
+            error_if_exists: self.error_if_exists,
+            order: self.order.clone(),
+            durability: self.durability,
+            inline_io: self.inline_io,
+            write_buffer_bytes: write_buffer,
+            queue_bytes,
+            cache_bytes,
+            block_bytes: within("block_size", self.block_size, 64..=16 * MIB)?,
+            compression: self.compression,
+            bloom_bits_per_key: within(
+                "bloom_bits_per_key",
+                self.bloom_bits_per_key as usize,
+                0..=64,
+            )?,
+            open_files_max: within("max_open_files", self.max_open_files, 16..=usize::MAX)?,
+            table_bytes: within("table_size", table_size, KIB..=1024 * MIB)? as u64,
+            tables_wanted: self
+                .table_size
+                .is_none()
+                .then(|| (cache_bytes as u64 >> 15).clamp(8, 512)),
+            level0: self.level0_triggers()?,
+        })
+    }
+
+    fn level0_triggers(&self) -> Result<Level0Triggers> {
+        let mut least = 1;
+        for (name, tables) in [
+            ("level0_compaction_trigger", self.level0_compaction_trigger),
+            ("level0_slowdown_trigger", self.level0_slowdown_trigger),
+            ("level0_stop_trigger", self.level0_stop_trigger),
+        ] {
+            let Some(tables) = tables else { continue };
+            if within(name, tables, 1..=100_000)? < least {
+                let rule =
+                    "level0_compaction_trigger <= level0_slowdown_trigger <= level0_stop_trigger";
+                return Err(invalid(
+                    name,
+                    format!("{tables} is below {least}, but {rule} must hold"),
+                ));
+            }
+            least = tables;
+        }
+        let stop = self.level0_stop_trigger;
+        let most = self.level0_slowdown_trigger.or(stop).unwrap_or(usize::MAX);
+        let compaction = self.level0_compaction_trigger.unwrap_or(most.min(6));
+        let slowdown = self.level0_slowdown_trigger.unwrap_or((2 * compaction).max(8).min(most));
+        Ok(Level0Triggers {
+            compaction,
+            slowdown,
+            stop: stop.unwrap_or((2 * slowdown).max(16)),
+            follows_reads: self.level0_compaction_trigger.is_none(),
+        })
+    }
+}
+
+fn invalid(name: &'static str, reason: impl Into<String>) -> Error {
+    Error::InvalidOption { name, reason: reason.into() }
+}
+
+fn within(name: &'static str, value: usize, range: RangeInclusive<usize>) -> Result<usize> {
+    let (least, most) = range.into_inner();
+    match value {
+        _ if value < least => {
+            Err(invalid(name, format!("{value} is below the minimum of {least}")))
+        }
+        _ if value > most => Err(invalid(name, format!("{value} is above the maximum of {most}"))),
+        _ => Ok(value),
+    }
+}
+
+fn check_name(option: &'static str, name: &str) -> Result<()> {
+    match name.len() {
+        1..=255 => Ok(()),
+        len => Err(invalid(option, format!("its name has {len} bytes, but must have 1 to 255"))),
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Level0Triggers {
+    pub compaction: usize,
+    pub slowdown: usize,
+    pub stop: usize,
+    /// Whether reads alone can start a compaction.
+    pub follows_reads: bool,
+}
+
+/// Checked options, with everything derived.
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub create_if_missing: bool,
+    pub error_if_exists: bool,
+    pub read_only: bool,
+    pub order: Order,
+    pub operator: Operator,
+    pub clock: ClockChoice,
+    pub large_value_bytes: usize,
+    pub durability: Durability,
+    pub inline_io: bool,
+    pub write_buffer_bytes: usize,
+    pub queue_bytes: usize,
+    pub cache_bytes: usize,
+    pub block_bytes: usize,
+    pub compression: Compression,
+    pub bloom_bits_per_key: usize,
+    pub open_files_max: usize,
+    table_bytes: u64,
+    /// If the table size is not set, it grows to keep a database at about this many full tables.
+    tables_wanted: Option<u64>,
+    pub level0: Level0Triggers,
+}
+
+impl Config {
+    /// Refuses what is at `path` if it is sorted by another comparator.
+    pub fn check_comparator(&self, stored: &str, path: &Path) -> Result<()> {
+        let given = self.order.name();
+        if stored == given {
+            return Ok(());
+        }
+        let reason = format!(
+            "its keys are ordered by {stored:?}, not {given:?}; open it with the comparator that created it"
+        );
+        Err(Error::Incompatible { path: path.to_owned(), reason })
+    }
+
+    /// The size of a full table in a tree of `tree_bytes`.
+    pub fn table_bytes(&self, tree_bytes: u64) -> u64 {
+        self.tables_wanted
+            .map_or(0, |tables| (tree_bytes / tables).min(1 << 30))
+            .max(self.table_bytes)
+    }
+}

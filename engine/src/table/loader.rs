@@ -1,0 +1,151 @@
+//! Gets a cursor its blocks: from the cache, from what it has read ahead, or from the file.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::block::Block;
+use super::frame::{Extent, read_frame, unpack};
+use super::partition::Partition;
+use crate::encoding::codec::Malformed;
+use crate::encoding::order::Direction;
+use crate::store::directory::FileId;
+use crate::store::open_files::StoredFile;
+use crate::store::{Access, Step};
+
+/// After this many blocks in a row, a cursor reads ahead.
+const READ_AHEAD_FROM_BLOCKS: usize = 3;
+const READ_AHEAD_BYTES_MAX: usize = 64 << 10;
+/// After this many it stops filling the cache, so that a long scan does not empty it for others.
+const FILL_BLOCKS_MAX: usize = 64;
+
+const SPARE_BUFFERS_MAX: usize = 8;
+const SPARE_BUFFER_BYTES_MAX: usize = 16 << 10;
+
+thread_local! {
+    /// Buffers of uncached blocks, passed on from cursor to cursor while they are warm.
+    static SPARE_BUFFERS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caching {
+    Fill,
+    Bypass,
+}
+
+#[derive(Debug, Default)]
+struct ReadAhead {
+    bytes: Vec<u8>,
+    file: FileId,
+    held: Range<u64>,
+}
+
+impl ReadAhead {
+    fn frame(
+        &mut self,
+        file: &StoredFile,
+        extent: Extent,
+        (direction, len): (Direction, usize),
+        access: Access,
+    ) -> Step<&[u8]> {
+        let id = file.tenure.name.id;
+        if self.file != id || extent.offset < self.held.start || self.held.end < extent.end() {
+            let wanted = match direction {
+                Direction::Forward => {
+                    extent.offset
+                        ..extent.offset.saturating_add(len as u64).min(file.size).max(extent.end())
+                }
+                Direction::Backward => extent.end().saturating_sub(len as u64)..extent.end(),
+            };
+            self.held = 0..0;
+            file.read(&mut self.bytes, wanted.start, (wanted.end - wanted.start) as usize, access)?;
+            (self.file, self.held) = (id, wanted);
+        }
+        Ok(&self.bytes[(extent.offset - self.held.start) as usize..][..extent.len as usize])
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Loader {
+    pub caching: Caching,
+    /// Blocks entered since the last seek.
+    pub streak: usize,
+    read_ahead: ReadAhead,
+    spare_buffer: Vec<u8>,
+}
+
+impl Loader {
+    pub fn new(caching: Caching) -> Self {
+        Self { caching, streak: 0, read_ahead: ReadAhead::default(), spare_buffer: Vec::new() }
+    }
+
+    pub fn caching_now(&self) -> Caching {
+        if self.streak < FILL_BLOCKS_MAX { self.caching } else { Caching::Bypass }
+    }
+
+    /// Keeps the buffer of a block that nobody else uses, for the next one.
+    #[inline]
+    pub fn recycle(&mut self, block: Arc<Block>) {
+        if let Some(block) = Arc::into_inner(block) {
+            self.spare_buffer = block.into_buffer();
+        }
+    }
+
+    /// As `recycle`, for the cursor's last block.
+    pub fn retire(&mut self, block: Arc<Block>) {
+        pass_on(std::mem::take(&mut self.spare_buffer));
+        self.recycle(block);
+    }
+
+    pub fn load(
+        &mut self,
+        file: &StoredFile,
+        (partition, slot): (&Arc<Partition>, usize),
+        direction: Direction,
+        access: Access,
+    ) -> Step<Arc<Block>> {
+        let store = file.store();
+        if let Some(block) = partition.cached_block(slot) {
+            store.counters.cache_hits.add(1);
+            return Ok(block);
+        }
+        let extent = partition.index.slots[slot].extent;
+        let fill = self.caching_now() == Caching::Fill && partition.wants_cached(slot, store);
+        let mut buffer =
+            if fill { store.cache.spare_buffer() } else { std::mem::take(&mut self.spare_buffer) };
+        if buffer.capacity() == 0 {
+            buffer = SPARE_BUFFERS.with_borrow_mut(Vec::pop).unwrap_or_default();
+        }
+        let len = (extent.len as usize).saturating_mul(self.streak).min(READ_AHEAD_BYTES_MAX);
+        if self.streak >= READ_AHEAD_FROM_BLOCKS && len > extent.len as usize {
+            let frame = self.read_ahead.frame(file, extent, (direction, len), access)?;
+            let unpacked = unpack(frame, file.tenure.name.id, extent.offset, &mut buffer);
+            unpacked.map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?;
+        } else {
+            read_frame(file, extent, access, &mut buffer)?;
+        }
+        let block = Arc::new(partition.decode_block(buffer, file, extent)?);
+        if fill {
+            partition.cache_block(slot, &block, &store.cache);
+        }
+        Ok(block)
+    }
+}
+
+impl Drop for Loader {
+    fn drop(&mut self) {
+        pass_on(std::mem::take(&mut self.spare_buffer));
+    }
+}
+
+fn pass_on(buffer: Vec<u8>) {
+    if (1..=SPARE_BUFFER_BYTES_MAX).contains(&buffer.capacity()) {
+        // It fails only while the thread ends.
+        let _ = SPARE_BUFFERS.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < SPARE_BUFFERS_MAX {
+                spare.push(buffer);
+            }
+        });
+    }
+}
