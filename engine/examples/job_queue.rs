@@ -62,7 +62,7 @@ impl Queue {
                 return Ok(job);
             }
             // The end of a lease is not a change, so look again after a while.
-            if let Ok(change) = timeout(LEASE / 2, changes.try_next()).await {
+            if let Ok(change) = timeout(LEASE / 2, changes.recv()).await {
                 change?;
             }
         }
@@ -106,7 +106,7 @@ impl Queue {
             if now.first().await?.is_none() {
                 return Ok(());
             }
-            changes.try_next().await?;
+            changes.recv().await?;
         }
     }
 }

@@ -29,17 +29,23 @@ impl fmt::Debug for ClockChoice {
 }
 
 /// The wall clock at open, carried on by the runtime's clock, which tests can pause and advance.
+/// That stands still while the machine is suspended, so such time is added.
 struct RuntimeClock {
     runtime: Handle,
     opened: Instant,
     opened_since_epoch: Duration,
+    volume: Arc<dyn Volume>,
+    suspended_before: Duration,
 }
 
 impl Clock for RuntimeClock {
     fn unix_millis(&self) -> u64 {
         let _runtime = self.runtime.enter();
+        // In whole seconds, so that jitter in reading it moves no deadline.
+        let suspended =
+            self.volume.time_suspended().saturating_sub(self.suspended_before).as_secs();
         self.opened_since_epoch
-            .saturating_add(self.opened.elapsed())
+            .saturating_add(self.opened.elapsed() + Duration::from_secs(suspended))
             .as_millis()
             .try_into()
             .unwrap_or(u64::MAX)
@@ -54,13 +60,24 @@ pub(crate) struct Timekeeper {
 
 impl Timekeeper {
     /// `stored` is the latest time in the database's files.
-    pub fn new(choice: &ClockChoice, stored: Time, volume: &dyn Volume, runtime: &Handle) -> Self {
+    pub fn new(
+        choice: &ClockChoice,
+        stored: Time,
+        volume: &Arc<dyn Volume>,
+        runtime: &Handle,
+    ) -> Self {
         let source = choice.0.clone().unwrap_or_else(|| {
             let _runtime = runtime.enter();
             let opened = Instant::now();
             let opened_since_epoch =
                 volume.since_epoch(opened.into_std()).max(Duration::from_millis(stored.0));
-            Arc::new(RuntimeClock { runtime: runtime.clone(), opened, opened_since_epoch })
+            Arc::new(RuntimeClock {
+                runtime: runtime.clone(),
+                opened,
+                opened_since_epoch,
+                volume: Arc::clone(volume),
+                suspended_before: volume.time_suspended(),
+            })
         });
         Self { source, latest: AtomicU64::new(stored.0) }
     }

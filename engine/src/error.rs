@@ -9,7 +9,7 @@ use ebbdb_io::JobError;
 /// The result of a fallible ebbdb call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Each message includes its cause.
+/// Why a call failed. Each message includes its cause, so no error has a `source()`.
 ///
 /// A write that fails has not been applied, unless [`Error::outcome_unknown`] says so.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -32,7 +32,7 @@ pub enum Error {
     },
 
     /// The operating system failed a file operation.
-    #[error("cannot {operation} {}: {source}", path.display())]
+    #[error("cannot {operation} {}: {cause}", path.display())]
     #[non_exhaustive]
     Io {
         /// What was tried, such as `"sync"`.
@@ -40,7 +40,7 @@ pub enum Error {
         /// The file or directory.
         path: PathBuf,
         /// The system's error.
-        source: Arc<io::Error>,
+        cause: Arc<io::Error>,
     },
 
     /// This write failed midway. After reopening it is there whole or not at all.
@@ -177,6 +177,16 @@ impl Error {
         matches!(self, Self::OutcomeUnknown { .. })
     }
 
+    /// The kind of the system's error, if one is the cause. A full disk gives
+    /// [`StorageFull`](io::ErrorKind::StorageFull), both for the write that meets it and for later ones.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        match self {
+            Self::Io { cause, .. } => Some(cause.kind()),
+            Self::OutcomeUnknown { cause } | Self::WritesSuspended { cause } => cause.io_kind(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn corruption(file: &Path, offset: u64, reason: impl Into<String>) -> Self {
         Self::Corruption { file: file.to_owned(), offset, reason: reason.into() }
     }
@@ -213,12 +223,23 @@ impl Error {
     pub(crate) fn is_fatal(&self) -> bool {
         matches!(self, Self::RuntimeShutDown | Self::Panicked { .. })
     }
+}
 
-    pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
-        match self {
-            Self::Io { source, .. } => Some(source.kind()),
-            _ => None,
-        }
+/// Wraps the error, which [`io::Error::downcast`] gives back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        use io::ErrorKind;
+        let kind = match error {
+            Error::Corruption { .. } | Error::Incompatible { .. } => ErrorKind::InvalidData,
+            Error::TooLarge { .. }
+            | Error::InvalidOption { .. }
+            | Error::InvalidArgument { .. } => ErrorKind::InvalidInput,
+            Error::Locked { .. } => ErrorKind::ResourceBusy,
+            Error::NotFound { .. } => ErrorKind::NotFound,
+            Error::AlreadyExists { .. } => ErrorKind::AlreadyExists,
+            _ => error.io_kind().unwrap_or(ErrorKind::Other),
+        };
+        Self::new(kind, error)
     }
 }
 
@@ -229,6 +250,6 @@ pub(crate) trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn during(self, operation: &'static str, path: &Path) -> Result<T> {
-        self.map_err(|source| Error::Io { operation, path: path.into(), source: Arc::new(source) })
+        self.map_err(|cause| Error::Io { operation, path: path.into(), cause: Arc::new(cause) })
     }
 }

@@ -17,10 +17,15 @@
 //! ```
 //!
 //! Start at [`Db`]. Every handle is `Send + Sync + 'static`, any future may be dropped at any
-//! `.await`, and whatever outlives a close fails with [`Error::Closed`].
+//! `.await`, and whatever outlives a close fails with [`Error::Closed`]. Code with no
+//! runtime can use [`blocking::Db`].
+//!
+//! The feature `metrics` reports counters and gauges through the `metrics` crate.
 #![warn(missing_docs)]
 
 // Imports point down this list, paragraph by paragraph. A test checks it.
+pub mod blocking;
+
 mod handles;
 
 mod admin;
@@ -64,6 +69,7 @@ pub use ebbdb_io::{Fault, FileOp, FileSystem, Hold, OsFs, SimFs, TraceEntry, Wor
 
 pub use crate::admin::repair::{Damage, Doubt, Inspection, Repair, Verification};
 pub use crate::clock::Clock;
+pub use crate::encoding::batch::{MAX_BATCH_SIZE, MAX_KEY_SIZE, MAX_VALUE_SIZE};
 pub use crate::encoding::operator::{Append, Counter, MergeOperator};
 pub use crate::encoding::order::Comparator;
 pub use crate::error::{Error, Result};

@@ -163,7 +163,7 @@ async fn prepare(errand: &mut Errand, config: Config) -> Result<(Contents, Optio
         let active = memtable.unwrap_or_else(|| Memtable::new(last_seq, &store.config, &chunks));
         let view = Arc::new(View::new(&store, active, levels));
         let catalog = Catalog::load(&view, &lease.lifecycle)?;
-        let clock = Timekeeper::new(&store.config.clock, time, &*store.directory.volume, &runtime);
+        let clock = Timekeeper::new(&store.config.clock, time, &store.directory.volume, &runtime);
         tracing::info!(
             created = writable.as_ref().is_some_and(|writable| writable.created),
             "opened"

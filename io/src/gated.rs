@@ -79,6 +79,10 @@ impl Volume for GatedVolume {
         self.inner.since_epoch(instant)
     }
 
+    fn time_suspended(&self) -> std::time::Duration {
+        self.inner.time_suspended()
+    }
+
     fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
         self.inner.absolute(path)
     }

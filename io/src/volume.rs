@@ -76,6 +76,11 @@ pub trait Volume: Debug + Send + Sync + 'static {
             .saturating_sub(now.saturating_duration_since(instant))
     }
 
+    /// How long the machine has been suspended since it started, where that can be told.
+    fn time_suspended(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Anchors a relative path, without touching the disk.
     fn absolute(&self, path: &Path) -> io::Result<PathBuf>;
     /// The one name of an existing directory, with links resolved.

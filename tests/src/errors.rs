@@ -17,7 +17,7 @@ pub fn root_cause(error: &Error) -> &Error {
 
 /// Whether the cause is the one that [`Watch::fail`](crate::Watch::fail) injects.
 pub fn is_disk_full(error: &Error) -> bool {
-    matches!(root_cause(error), Error::Io { source, .. } if source.kind() == ErrorKind::StorageFull)
+    error.io_kind() == Some(ErrorKind::StorageFull)
 }
 
 /// Whether the cause is damage to the file at `path`.

@@ -1,61 +1,31 @@
 //! Runs the Rust examples of the README and the manual as doctests.
 
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
+macro_rules! pages {
+    ($($(#[$condition:meta])? $name:ident: $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        $(#[$condition])?
+        #[doc = include_str!($path)]
+        struct $name;
+    )*};
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/architecture.md")]
-struct Architecture;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/durability.md")]
-struct Durability;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/format.md")]
-struct Format;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/options.md")]
-struct Options;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/shutdown.md")]
-struct Shutdown;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/testing.md")]
-struct Testing;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/backups.md")]
-struct Backups;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/bulk.md")]
-struct Bulk;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/expiry.md")]
-struct Expiry;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/keyspaces.md")]
-struct Keyspaces;
-
-#[cfg(all(doctest, feature = "metrics"))]
-#[doc = include_str!("../../docs/metrics.md")]
-struct Metrics;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/transactions.md")]
-struct Transactions;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/watch.md")]
-struct Watch;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/recovery.md")]
-struct Recovery;
+pages! {
+    Readme: "../../README.md",
+    Architecture: "../../docs/architecture.md",
+    Backups: "../../docs/backups.md",
+    Blocking: "../../docs/blocking.md",
+    Bulk: "../../docs/bulk.md",
+    Durability: "../../docs/durability.md",
+    Expiry: "../../docs/expiry.md",
+    Format: "../../docs/format.md",
+    Keyspaces: "../../docs/keyspaces.md",
+    #[cfg(feature = "metrics")]
+    Metrics: "../../docs/metrics.md",
+    Options: "../../docs/options.md",
+    Raft: "../../docs/raft.md",
+    Recovery: "../../docs/recovery.md",
+    Shutdown: "../../docs/shutdown.md",
+    Testing: "../../docs/testing.md",
+    Transactions: "../../docs/transactions.md",
+    Watch: "../../docs/watch.md",
+}

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use std::{fmt, io};
 
 use ebbdb_io::{File, FileLock, FileSystem, LockMode, Mount, Turn, Volume, Work};
@@ -43,6 +44,7 @@ struct Shared {
     hook: Mutex<Option<Hook>>,
     open_files: AtomicUsize,
     open_files_peak: AtomicUsize,
+    suspended: Mutex<Duration>,
 }
 
 impl Watch {
@@ -86,6 +88,11 @@ impl Watch {
             Ok(())
         });
         trap
+    }
+
+    /// As if the machine had slept, which `Instant` does not count.
+    pub fn suspend_for(&self, time: Duration) {
+        *self.0.suspended.lock() += time;
     }
 
     /// The most files that were open at once, lock files aside.
@@ -185,8 +192,12 @@ impl Volume for Watched<Arc<dyn Volume>> {
         self.inner.open_file_limit()
     }
 
-    fn since_epoch(&self, instant: std::time::Instant) -> std::time::Duration {
+    fn since_epoch(&self, instant: std::time::Instant) -> Duration {
         self.inner.since_epoch(instant)
+    }
+
+    fn time_suspended(&self) -> Duration {
+        *self.watch.0.suspended.lock()
     }
 
     fn absolute(&self, path: &Path) -> io::Result<PathBuf> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use ebbdb::{Db, Options};
+use ebbdb::Db;
 
 use crate::arguments::{Command, Directory, Operator, Place, Selection};
 use crate::session::{Access, Outcome, Session, unless};
@@ -72,7 +72,7 @@ async fn report(session: &mut Session, text: String, damage: &[ebbdb::Damage]) -
 }
 
 async fn inspect(session: &mut Session, file: &Path) -> Result<Outcome> {
-    let inspection = Db::inspect(file, Options::default()).await?;
+    let inspection = Db::inspect(file).await?;
     report(session, inspection.to_string(), &inspection.damage).await
 }
 

@@ -2,10 +2,12 @@
 //!
 //! `dump` writes no raw NUL, carriage return or byte-order mark, so none of those can be data.
 
+use ebbdb::{MAX_KEY_SIZE, MAX_VALUE_SIZE};
+
 /// The longest line that can hold a pair within ebbdb's limits, with every byte escaped.
-const LINE_BYTES_MAX: u64 = 4 * ((1 << 30) + (1 << 20)) + 1;
+const LINE_BYTES_MAX: u64 = 4 * (MAX_KEY_SIZE + MAX_VALUE_SIZE) as u64 + 1;
 /// The same for the part before the tab, so that a file of another kind is refused early.
-const KEY_BYTES_MAX: usize = 4 << 20;
+const KEY_BYTES_MAX: usize = 4 * MAX_KEY_SIZE;
 
 #[derive(Clone, Copy, Debug)]
 enum Encoding {

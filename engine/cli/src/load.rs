@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
-use ebbdb::{Keyspace, WriteBatch};
+use ebbdb::{Keyspace, MAX_KEY_SIZE, MAX_VALUE_SIZE, WriteBatch};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -16,8 +16,6 @@ use crate::session::{Access, Session};
 use crate::spelling::Spelling;
 
 const CHUNK_BYTES: usize = 256 << 10;
-const KEY_BYTES_MAX: usize = 1 << 20;
-const VALUE_BYTES_MAX: usize = 1 << 30;
 
 type Chunks = mpsc::Receiver<io::Result<Vec<u8>>>;
 
@@ -149,8 +147,8 @@ fn add_line(
         return Err("has more than one tab; write a tab in a key or a value as \\t".to_owned());
     }
     for (what, text, bytes, limit) in [
-        ("key", &line[..tab], &mut *key, KEY_BYTES_MAX),
-        ("value", &line[tab + 1..], &mut *value, VALUE_BYTES_MAX),
+        ("key", &line[..tab], &mut *key, MAX_KEY_SIZE),
+        ("value", &line[tab + 1..], &mut *value, MAX_VALUE_SIZE),
     ] {
         spelling.read(text, bytes).map_err(|reason| format!("has a {what} that {reason}"))?;
         if bytes.len() > limit {

@@ -51,7 +51,7 @@ pub enum Error {
     },
 
     /// The operating system failed a file operation.
-    #[error("cannot {operation} {}: {source}", path.display())]
+    #[error("cannot {operation} {}: {cause}", path.display())]
     #[non_exhaustive]
     Io {
         /// What was tried, such as `"read"`.
@@ -59,7 +59,7 @@ pub enum Error {
         /// The file or directory.
         path: PathBuf,
         /// The system's error.
-        source: io::Error,
+        cause: io::Error,
     },
 
     /// The progress callback asked to stop.
@@ -91,6 +91,6 @@ pub(crate) trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn during(self, operation: &'static str, path: &Path) -> Result<T> {
-        self.map_err(|source| Error::Io { operation, path: path.to_owned(), source })
+        self.map_err(|cause| Error::Io { operation, path: path.to_owned(), cause })
     }
 }

@@ -35,7 +35,7 @@ pub use crate::export::{export, export_with};
 pub use crate::import::{import, import_with};
 
 /// What an import or an export has done.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
     /// The number of pairs in the new database.

@@ -19,9 +19,12 @@ use super::entry::Time;
 use super::key::{KeyspaceId, UserBounds};
 use crate::error::{Error, Result};
 
-const KEY_BYTES_MAX: usize = 1 << 20;
-pub(crate) const VALUE_BYTES_MAX: usize = 1 << 30;
-const BATCH_BYTES_MAX: usize = 1 << 31;
+/// The most bytes that a key can have: 1 MiB.
+pub const MAX_KEY_SIZE: usize = 1 << 20;
+/// The most bytes that a value or a merge operand can have: 1 GiB.
+pub const MAX_VALUE_SIZE: usize = 1 << 30;
+/// The largest [`byte_size`](crate::WriteBatch::byte_size) of a batch or a transaction: 2 GiB.
+pub const MAX_BATCH_SIZE: usize = 1 << 31;
 
 const PUT: u8 = 1;
 const DELETE: u8 = 2;
@@ -74,8 +77,8 @@ impl<'a> Op<'a> {
         let field = |what, bytes: &[u8], limit| {
             within(what, bytes.len(), limit).map(|len| len + varint_len(len as u64))
         };
-        let key_size = |key| field("key", key, KEY_BYTES_MAX);
-        let value_size = |value| field("value", value, VALUE_BYTES_MAX);
+        let key_size = |key| field("key", key, MAX_KEY_SIZE);
+        let value_size = |value| field("value", value, MAX_VALUE_SIZE);
         let bound_size = |bound| match bound {
             Bound::Included(key) | Bound::Excluded(key) => key_size(key),
             Bound::Unbounded => Ok(0),
@@ -166,7 +169,7 @@ pub(crate) fn decode_time(input: &mut Decoder<'_>) -> Decoded<Option<Time>> {
 }
 
 pub(crate) fn check_batch_size(size: usize) -> Result<usize> {
-    within("batch", size, BATCH_BYTES_MAX)
+    within("batch", size, MAX_BATCH_SIZE)
 }
 
 #[inline]

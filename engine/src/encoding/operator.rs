@@ -1,9 +1,10 @@
 //! Merge operators, and how a chain of operands becomes a value.
 
+use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
-use super::batch::VALUE_BYTES_MAX;
+use super::batch::MAX_VALUE_SIZE;
 use super::entry::Time;
 use super::key::split_key;
 use crate::error::{Error, Result};
@@ -22,7 +23,12 @@ pub trait MergeOperator: Send + Sync + 'static {
     /// # Errors
     /// The reason why the two cannot be combined. An operand that fails on `None` is refused when
     /// it is written. Any other failure is returned by reads of the key until it is put or deleted.
-    fn merge(&self, key: &[u8], value: Option<Vec<u8>>, operand: &[u8]) -> Result<Vec<u8>, String>;
+    fn merge(
+        &self,
+        key: &[u8],
+        value: Option<Vec<u8>>,
+        operand: &[u8],
+    ) -> Result<Vec<u8>, Box<dyn StdError + Send + Sync>>;
 }
 
 /// Adds integers. Values and operands are `i64::to_le_bytes`; an absent key is zero; sums wrap.
@@ -34,7 +40,12 @@ impl MergeOperator for Counter {
         "ebbdb.counter"
     }
 
-    fn merge(&self, _: &[u8], value: Option<Vec<u8>>, operand: &[u8]) -> Result<Vec<u8>, String> {
+    fn merge(
+        &self,
+        _: &[u8],
+        value: Option<Vec<u8>>,
+        operand: &[u8],
+    ) -> Result<Vec<u8>, Box<dyn StdError + Send + Sync>> {
         let number = |what, bytes: &[u8]| match bytes.try_into() {
             Ok(bytes) => Ok(i64::from_le_bytes(bytes)),
             Err(_) => Err(format!(
@@ -56,7 +67,12 @@ impl MergeOperator for Append {
         "ebbdb.append"
     }
 
-    fn merge(&self, _: &[u8], value: Option<Vec<u8>>, operand: &[u8]) -> Result<Vec<u8>, String> {
+    fn merge(
+        &self,
+        _: &[u8],
+        value: Option<Vec<u8>>,
+        operand: &[u8],
+    ) -> Result<Vec<u8>, Box<dyn StdError + Send + Sync>> {
         let mut value = value.unwrap_or_default();
         value.extend_from_slice(operand);
         Ok(value)
@@ -94,10 +110,10 @@ impl Operator {
         let operator = self.0.as_ref().ok_or_else(|| {
             failed("there is no operator; set Options::merge_operator".to_owned())
         })?;
-        match operator.merge(user_key, value, operand).map_err(failed)? {
-            merged if merged.len() <= VALUE_BYTES_MAX => Ok(merged),
+        match operator.merge(user_key, value, operand).map_err(|error| failed(error.to_string()))? {
+            merged if merged.len() <= MAX_VALUE_SIZE => Ok(merged),
             merged => Err(failed(format!(
-                "the result is {} bytes, over the limit of {VALUE_BYTES_MAX}",
+                "the result is {} bytes, over the limit of {MAX_VALUE_SIZE}",
                 merged.len()
             ))),
         }

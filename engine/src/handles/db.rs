@@ -191,7 +191,13 @@ impl Db {
         repair::repair(path, &options).await
     }
 
-    /// Describes one manifest, log, table or value file, which must have its original name.
+    /// Describes one manifest, log, table or value file, which must have its original name. For
+    /// errors and cancelling, see [`inspect_with`](Self::inspect_with).
+    pub async fn inspect(file: impl AsRef<Path> + Send) -> Result<Inspection> {
+        Self::inspect_with(file, Options::default()).await
+    }
+
+    /// As [`inspect`](Self::inspect), with the comparator and the file system of `options`.
     ///
     /// # Errors
     /// [`Error::Incompatible`] for any other file, and for a table in another order than that of
@@ -199,7 +205,10 @@ impl Db {
     ///
     /// # Cancel safety
     /// Dropping the future stops it.
-    pub async fn inspect(file: impl AsRef<Path> + Send, options: Options) -> Result<Inspection> {
+    pub async fn inspect_with(
+        file: impl AsRef<Path> + Send,
+        options: Options,
+    ) -> Result<Inspection> {
         let file = file.as_ref();
         repair::inspect(file, &options).await
     }

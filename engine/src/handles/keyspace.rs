@@ -51,12 +51,12 @@ impl Keyspace {
     }
 
     /// The changes to keys that begin with `prefix`, from now on.
-    pub fn watch(&self, prefix: impl AsRef<[u8]> + Send) -> Watch {
+    pub fn watch(&self, prefix: impl AsRef<[u8]>) -> Watch {
         self.snapshot_and_watch(prefix).1
     }
 
     /// A snapshot, and exactly the changes under `prefix` that it does not see.
-    pub fn snapshot_and_watch(&self, prefix: impl AsRef<[u8]> + Send) -> (Snapshot, Watch) {
+    pub fn snapshot_and_watch(&self, prefix: impl AsRef<[u8]>) -> (Snapshot, Watch) {
         Watch::begin(self, prefix.as_ref())
     }
 }

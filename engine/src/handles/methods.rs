@@ -53,7 +53,7 @@ macro_rules! read_methods {
 
         /// The pairs whose keys begin with `prefix`, in key order. Under a custom comparator the
         /// scan fails with [`InvalidArgument`](crate::Error::InvalidArgument).
-        pub fn prefix(&self, prefix: impl AsRef<[u8]> + Send) -> crate::Iter {
+        pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> crate::Iter {
             crate::Iter::new(self.reader().prefix(prefix.as_ref()))
         }
 

@@ -46,7 +46,7 @@ impl fmt::Debug for Change {
 
 /// The changes to keys under a prefix, in commit order. Expiry is not a change.
 ///
-/// It is a [`Stream`], which always ends with one error; see [`try_next`](Self::try_next). Writers
+/// It is a [`Stream`], which always ends with one error; see [`recv`](Self::recv). Writers
 /// never wait for it. It keeps the database open.
 #[must_use = "a watch that is not polled only falls behind"]
 pub struct Watch {
@@ -86,7 +86,7 @@ impl Watch {
     ///
     /// # Cancel safety
     /// Dropping the future loses no change.
-    pub async fn try_next(&mut self) -> Result<Change> {
+    pub async fn recv(&mut self) -> Result<Change> {
         poll_fn(|cx| self.poll_change(cx)).await
     }
 

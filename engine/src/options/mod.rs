@@ -160,7 +160,7 @@ impl Options {
     }
 
     /// The time by which keys expire. Default: the wall clock at opening, carried on by the runtime's
-    /// clock, so that `tokio::time::advance` moves it.
+    /// clock, so that `tokio::time::advance` moves it. On Linux it also counts time spent suspended.
     pub fn clock(self, clock: impl Clock) -> Self {
         Self { clock: ClockChoice(Some(Arc::new(clock))), ..self }
     }

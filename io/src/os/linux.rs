@@ -6,9 +6,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, ReadWriteFlags, preadv2, retry_on_intr};
+use rustix::time::{ClockId, clock_gettime};
 
 pub(super) fn open_for_reading(path: &Path) -> io::Result<File> {
     match File::options().read(true).custom_flags(libc::O_NOATIME).open(path) {
@@ -58,4 +60,12 @@ pub(super) fn start_writeback(file: &File, offset: u64, len: u64) {
     // With no WAIT flag the call leaves any write error for the next sync to report.
     // SAFETY: the call takes no pointers, and `file` keeps the descriptor open throughout.
     unsafe { libc::sync_file_range(file.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// The clock behind `Instant` stands still meanwhile, and the one since boot does not.
+pub(super) fn time_suspended() -> Duration {
+    // In this order, a delay between the two can only make it shorter.
+    let [all, awake] = [ClockId::Boottime, ClockId::Monotonic]
+        .map(|clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default());
+    all.saturating_sub(awake)
 }

@@ -13,6 +13,7 @@ use std::fs::{self, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{File, FileLock, FileSystem, LockMode, Mount, Turn, Volume, Work};
 
@@ -46,6 +47,10 @@ impl Volume for OsVolume {
 
     fn open_file_limit(&self) -> Option<u64> {
         platform::open_file_limit()
+    }
+
+    fn time_suspended(&self) -> Duration {
+        fast::time_suspended()
     }
 
     fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
@@ -100,7 +105,8 @@ impl Volume for OsVolume {
     }
 
     fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::hard_link(from, to)
+        // A link to a symbolic link would lead elsewhere, or nowhere, from another directory.
+        fs::hard_link(fs::canonicalize(from)?, to)
     }
 
     fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Box<dyn FileLock>>> {

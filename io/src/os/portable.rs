@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 pub(super) fn open_for_reading(path: &Path) -> io::Result<File> {
     File::open(path)
@@ -23,3 +24,7 @@ pub(super) fn reserve(_: &File, _size: u64) -> io::Result<bool> {
 }
 
 pub(super) fn start_writeback(_: &File, _offset: u64, _len: u64) {}
+
+pub(super) fn time_suspended() -> Duration {
+    Duration::ZERO
+}

@@ -122,8 +122,8 @@ impl Session {
                 self.note(Event::RefusedAsClosed);
                 self.is_closing() && matches!(error, Error::Closed)
             }
-            Error::Io { source, .. } => {
-                self.world.coverage.add(Event::DiskFull, source.kind() == ErrorKind::StorageFull);
+            Error::Io { cause, .. } => {
+                self.world.coverage.add(Event::DiskFull, cause.kind() == ErrorKind::StorageFull);
                 self.is_troubled()
             }
             Error::Panicked { message, .. } => {

@@ -88,3 +88,12 @@ fn an_empty_batch_changes_nothing() {
         assert_holds(&db, &pairs(0..1, 1)).await;
     });
 }
+
+#[test]
+fn pairs_collect_into_puts() {
+    let mut collected = WriteBatch::from_iter([("b", "1"), ("a", "2")]);
+    collected.extend([(vec![b'b'], [b'3'])]);
+    assert!(
+        collected.iter().eq(WriteBatch::new().put("b", "1").put("a", "2").put("b", "3").iter())
+    );
+}

@@ -139,9 +139,36 @@ fn opening_on_a_runtime_that_is_gone_is_an_error() {
     });
 }
 
+#[test]
+fn a_runtime_that_gets_no_blocking_thread_fails_the_open() {
+    with_deadline(|| {
+        let (disk, runtime) = (
+            Disk::new(),
+            Builder::new_current_thread().thread_stack_size(usize::MAX / 4).build().unwrap(),
+        );
+        assert_fails!(runtime.block_on(Db::open(disk.path())), Error::Panicked { message, .. } if message.contains("thread"));
+        current_thread().block_on(disk.open());
+    });
+}
+
 const _: () = {
     const fn shareable<T: Send + Sync + 'static>() {}
     shareable::<(Db, Snapshot, Iter, Cursor, WriteBatch, Options, Commit, Stats, Error)>();
+    shareable::<(
+        ebbdb::Keyspace,
+        ebbdb::Transaction,
+        ebbdb::Watch,
+        ebbdb::Change,
+        ebbdb::Keys,
+        SimFs,
+    )>();
+    shareable::<(
+        ebbdb::blocking::Db,
+        ebbdb::blocking::Iter,
+        ebbdb::Repair,
+        ebbdb::Verification,
+        ebbdb::Inspection,
+    )>();
 };
 
 #[test]

@@ -121,7 +121,7 @@ fn all_damage_is_listed_and_records_after_it_are_kept() {
             [log, log, table, table]
         );
         for path in [table, log] {
-            assert_eq!(Db::inspect(path, on(&sim)).await.unwrap().damage.len(), 2);
+            assert_eq!(Db::inspect_with(path, on(&sim)).await.unwrap().damage.len(), 2);
         }
 
         let repair = repair(&sim).await;
@@ -165,7 +165,7 @@ fn every_file_can_be_inspected_and_no_other() {
         let (sim, _) = build(false).await;
         let mut all = String::new();
         for (path, bytes) in image(&sim) {
-            match Db::inspect(&path, on(&sim)).await {
+            match Db::inspect_with(&path, on(&sim)).await {
                 Ok(inspection) => {
                     assert_eq!(inspection.damage, []);
                     all += &inspection.to_string();

@@ -43,7 +43,7 @@ fn it_is_one_commit_of_every_keyspace_while_writes_go_on() {
             }
         });
         for round in 0..3 {
-            let acknowledged = db.watch("count").try_next().await.unwrap().commit();
+            let acknowledged = db.watch("count").recv().await.unwrap().commit();
             let path = disk.root().join(format!("backups/{round}"));
             let commit = db.checkpoint(&path).await.unwrap();
             let copy = Db::open(path).await.unwrap();
@@ -159,5 +159,23 @@ fn it_overwrites_nothing() {
         db.checkpoint("/taken/notes").await.unwrap_err();
         assert_eq!(sim.fs.read("/taken/notes").unwrap(), b"mine");
         assert_holds(&db, &contents()).await;
+    });
+}
+
+#[cfg(unix)]
+#[test]
+fn a_table_behind_a_symbolic_link_is_in_the_copy_itself() {
+    run(async || {
+        let disk = Disk::new();
+        let db = disk.open().await;
+        fill(&db, 0..100, 100).await;
+        db.close().await.unwrap();
+        let table = files(disk.path(), TABLE).remove(0);
+        std::fs::rename(&table, table.with_file_name("moved")).unwrap();
+        std::os::unix::fs::symlink("moved", &table).unwrap();
+
+        let copy = disk.root().join("copy");
+        disk.open().await.checkpoint(&copy).await.unwrap();
+        assert_holds(&Db::open(copy).await.unwrap(), &pairs(0..100, 100)).await;
     });
 }

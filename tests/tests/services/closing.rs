@@ -32,8 +32,8 @@ fn every_call_fails_as_closed_and_no_handle_keeps_the_directory() {
             a.compare_and_swap("k", None, None).await.err(),
             a.transact(|_| async { Ok(()) }).await.err(),
             a.ingest(stream_of(Vec::new())).await.err(),
-            a.watch("").try_next().await.err(),
-            watch.try_next().await.err(),
+            a.watch("").recv().await.err(),
+            watch.recv().await.err(),
             snapshot.get_many(["k"]).await.err(),
             reopened.snapshot().keyspace(&a).get("k").await.err(),
             keys.try_next().await.err(),
@@ -73,7 +73,7 @@ fn close_ends_a_watch_and_an_ingest_that_wait_for_input() {
         let sim = Sim::new(0);
         let db = sim.open().await;
         let (mut watch, loader) = (db.watch(""), db.clone());
-        let watcher = tokio::spawn(async move { watch.try_next().await });
+        let watcher = tokio::spawn(async move { watch.recv().await });
         let input = stream_of(pairs(0..500, 200)).chain(stream::pending());
         let loader = tokio::spawn(async move { loader.ingest(input).await });
         until_quiet().await;
@@ -119,16 +119,16 @@ fn transactions_that_race_a_close_are_kept_exactly_if_acknowledged() {
             assert_eq!(number(db.get("n").await.unwrap()), acknowledged);
             let mut watch = db.watch("n");
             let tasks = [(); 4].map(|()| tokio::spawn(count_until_closed(db.clone())));
-            let mut changes = i64::from(watch.try_next().await.is_ok());
+            let mut changes = i64::from(watch.recv().await.is_ok());
             db.close().await.unwrap();
-            while watch.try_next().await.is_ok() {
+            while watch.recv().await.is_ok() {
                 changes += 1;
             }
             let before = acknowledged;
             for task in tasks {
                 acknowledged += task.await.unwrap();
             }
-            if matches!(watch.try_next().await, Err(Error::Closed)) {
+            if matches!(watch.recv().await, Err(Error::Closed)) {
                 assert_eq!(changes, acknowledged - before);
             }
         }

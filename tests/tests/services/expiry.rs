@@ -221,3 +221,18 @@ fn a_compaction_that_a_read_finds_due_is_run() {
         assert_eq!((db.stats().compacting, table_count(&db)), (false, 0));
     });
 }
+
+#[test]
+fn time_passes_while_the_machine_is_suspended() {
+    run_paused(async || {
+        let disk = Disk::new();
+        disk.watch.suspend_for(100 * MINUTE);
+        let db = disk.open().await;
+        db.put_with_ttl("short", "v", MINUTE).await.unwrap();
+        db.put_with_ttl("long", "v", 10 * MINUTE).await.unwrap();
+        disk.watch.suspend_for(5 * MINUTE);
+        assert_holds(&db, &text_pairs(&[("long", "v")])).await;
+        advance(5 * MINUTE).await;
+        assert_holds(&db, &[]).await;
+    });
+}

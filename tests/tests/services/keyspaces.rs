@@ -148,7 +148,7 @@ fn old_handles_of_a_dropped_one_fail_even_if_the_name_returns() {
             old.write(WriteBatch::new()).await.err(),
             old.compare_and_swap("k", None, None).await.err(),
             old.compact_range(..).await.err(),
-            old.watch("").try_next().await.err(),
+            old.watch("").recv().await.err(),
             snapshot.first().await.err(),
             try_collect(scan).await.err(),
             cursor.next().await.err(),

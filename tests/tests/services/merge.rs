@@ -90,7 +90,12 @@ fn an_operator_is_given_the_users_key() {
             "tests.echo"
         }
 
-        fn merge(&self, key: &[u8], _: Option<Vec<u8>>, _: &[u8]) -> Result<Vec<u8>, String> {
+        fn merge(
+            &self,
+            key: &[u8],
+            _: Option<Vec<u8>>,
+            _: &[u8],
+        ) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {
             Ok(key.to_vec())
         }
     }

@@ -41,7 +41,7 @@ fn it_replays_the_log_refuses_writes_and_changes_no_byte() {
         assert!(errors.iter().all(|error| matches!(error, Some(Error::ReadOnly))), "{errors:?}");
         let mut watch = db.watch("");
         db.close().await.unwrap();
-        assert_fails!(watch.try_next().await, Error::Closed);
+        assert_fails!(watch.recv().await, Error::Closed);
         assert_unchanged(disk.path(), &before);
     });
 }

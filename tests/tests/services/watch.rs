@@ -44,7 +44,7 @@ fn it_gives_the_changes_under_its_prefix_in_order_with_their_commits() {
         ));
         assert_fails!(watch.next().await.unwrap(), Error::Closed);
         assert!(watch.next().await.is_none());
-        assert_fails!(watch.try_next().await, Error::Closed);
+        assert_fails!(watch.recv().await, Error::Closed);
     });
 }
 
@@ -65,7 +65,7 @@ fn a_snapshot_and_its_watch_leave_no_gap_and_no_repeat() {
             let (snapshot, mut watch) = db.snapshot_and_watch("n");
             let seen = crate::support::number(snapshot.get("n").await.unwrap());
             for step in 1..=2 {
-                let change = watch.try_next().await.unwrap();
+                let change = watch.recv().await.unwrap();
                 assert!(change.commit() > snapshot.commit());
                 assert_eq!(put_of(&change).1, (seen + step).to_le_bytes());
                 assert!(db.snapshot().commit() >= change.commit());
@@ -83,13 +83,13 @@ fn a_slow_watcher_is_told_that_it_lagged_and_holds_up_nobody() {
         let (mut slow, mut quick, written) = (db.watch(""), db.watch(""), pairs(0..1000, KIB));
         for pair in &written {
             db.put(&pair.0, &pair.1).await.unwrap();
-            assert_eq!(&put_of(&quick.try_next().await.unwrap()), pair);
+            assert_eq!(&put_of(&quick.recv().await.unwrap()), pair);
         }
         let mut backlog = Vec::new();
-        while let Ok(change) = slow.try_next().await {
+        while let Ok(change) = slow.recv().await {
             backlog.push(put_of(&change));
         }
-        assert_fails!(slow.try_next().await, Error::Lagged);
+        assert_fails!(slow.recv().await, Error::Lagged);
         assert!((32..=64).contains(&backlog.len()), "{}", backlog.len());
         assert_same(&backlog, &written[..backlog.len()]);
     });
@@ -102,7 +102,7 @@ fn an_ingest_under_its_prefix_or_a_drop_ends_a_waiting_watch() {
         let jobs = db.keyspace("jobs").await.unwrap();
         let [under, beside] = ["a", "b"].map(|prefix| {
             let mut watch = jobs.watch(prefix);
-            tokio::spawn(async move { (watch.try_next().await, watch.try_next().await) })
+            tokio::spawn(async move { (watch.recv().await, watch.recv().await) })
         });
         jobs.ingest(stream_of(text_pairs(&[("a1", "v")]))).await.unwrap();
         assert_fails!(under.await.unwrap().0, Error::Lagged);
@@ -124,11 +124,11 @@ fn conflicts_failed_writes_and_expiry_are_not_changes() {
         db.put_with_ttl("k", "brief", MINUTE).await.unwrap();
         let mut watch = db.watch("");
         assert_fails!(txn.commit().await, Error::Conflict);
-        assert!(tokio::time::timeout(2 * MINUTE, watch.try_next()).await.is_err());
+        assert!(tokio::time::timeout(2 * MINUTE, watch.recv()).await.is_err());
         sim.fs.inject(Fault::error(std::io::ErrorKind::StorageFull).on(FileOp::Write).nth(1));
         assert_fails!(db.put("k", "failed").await, Error::OutcomeUnknown { .. });
         db.resume().await.unwrap();
         db.put("k", "stored").await.unwrap();
-        assert_eq!(put_of(&watch.try_next().await.unwrap()).1, b"stored");
+        assert_eq!(put_of(&watch.recv().await.unwrap()).1, b"stored");
     });
 }

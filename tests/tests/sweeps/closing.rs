@@ -62,9 +62,9 @@ async fn close_at(step: usize, grace: Option<Duration>) -> bool {
     assert_fails!(db.put("late", "never").await, Error::Closed);
     assert_fails!(transaction.commit().await, Error::Closed);
     for _ in beside.concat() {
-        watch.try_next().await.unwrap();
+        watch.recv().await.unwrap();
     }
-    assert_fails!(watch.try_next().await, Error::Closed);
+    assert_fails!(watch.recv().await, Error::Closed);
     drop((snapshot, scan, watch));
     ebbdb_tests::until_quiet().await;
     assert_eq!((fs.operations(), task_count()), (operations, 0), "work went on after the close");

@@ -58,7 +58,7 @@ fn each_step_over_keys_and_changes_may_be_dropped_at_each_poll() {
             let (mut keys, mut watch) = (client.db().iter().keys(), client.db().watch(""));
             for key in client.state().without(JOBS).0.into_keys() {
                 assert_eq!(retried!(polls, finished, keys.try_next()).unwrap(), Some(key.clone()));
-                let watching = async { retried!(polls, finished, watch.try_next()) };
+                let watching = async { retried!(polls, finished, watch.recv()) };
                 let (change, deleted) = tokio::join!(biased; watching, client.db().delete(&key));
                 deleted.unwrap();
                 let change = change.unwrap();

@@ -23,8 +23,7 @@ async fn run_out_of_room(
     set_scarce(true);
     let Written { mut acknowledged, errors } = Writers::start(&db, 8, KIB).join().await;
     for error in &errors {
-        let is_expected =
-            matches!(root_cause(error), Error::Io { source, .. } if source.kind() == kind);
+        let is_expected = error.io_kind() == Some(kind);
         assert!(is_expected, "{error:?}");
     }
     assert!(!acknowledged.is_empty());

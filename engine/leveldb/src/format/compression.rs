@@ -14,7 +14,7 @@ const RAW_DEFLATE: u8 = 4;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 /// Room for the largest pair that ebbdb takes.
-const BLOCK_BYTES_MAX: usize = (1 << 30) + (64 << 20);
+const BLOCK_BYTES_MAX: usize = ebbdb::MAX_VALUE_SIZE + (64 << 20);
 /// Snappy cannot expand a byte to more than this, which bounds what a false length can allocate.
 const SNAPPY_RATIO_MAX: usize = 32;
 

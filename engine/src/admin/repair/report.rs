@@ -38,7 +38,7 @@ impl fmt::Display for Damage {
 }
 
 /// The result of [`Db::verify`](crate::Db::verify).
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verification {
     /// All that was found. Empty for a sound database.
@@ -50,7 +50,7 @@ pub struct Verification {
 }
 
 /// The result of [`Db::repair`](crate::Db::repair). It is all empty if the database was sound.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Repair {
     /// What was found.
@@ -117,7 +117,7 @@ impl fmt::Display for Doubt {
 
 /// The result of [`Db::inspect`](crate::Db::inspect). It displays as a description for people, whose
 /// wording may change.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Inspection {
     /// The damage in this file. In a log it may be the tail that a crash has torn.

@@ -36,7 +36,7 @@ impl Client {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         loop {
-            let Some(next) = self.drive(watch.try_next()).await else { continue };
+            let Some(next) = self.drive(watch.recv()).await else { continue };
             let feed = &mut self.session.history().feeds[feed];
             match next {
                 Ok(change) => {
