@@ -84,6 +84,9 @@ struct Files {
     /// The SVG chart [default: beside the results]
     #[arg(long)]
     chart: Option<PathBuf>,
+    /// A smaller SVG chart of the main rates [default: none]
+    #[arg(long)]
+    headline: Option<PathBuf>,
 }
 
 impl Files {
@@ -100,6 +103,9 @@ impl Files {
                 _ => table,
             },
         )?;
+        if let Some(path) = self.headline {
+            fs::write(path, report::chart::render_headline(&results))?;
+        }
         let chart = report::chart::render(&results);
         Ok(fs::write(self.chart.unwrap_or(self.results.with_extension("svg")), chart)?)
     }

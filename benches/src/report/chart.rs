@@ -1,8 +1,13 @@
 //! The chart: a panel of bars for each rate that was measured on more than one engine.
 
-use super::{figure, rows::SECTIONS};
+use super::{
+    figure,
+    rows::{Row, SECTIONS},
+};
 use crate::{engines::Engine, results::Results, workloads::Metric};
 
+const HEADLINE: [&str; 9] =
+    ["put-1", "put-64", "put-sync-1", "put-sync-64", "load", "get", "get-missing", "seek", "scan"];
 const COLUMNS: usize = 3;
 const MARGIN: usize = 16;
 const PANEL_WIDTH: usize = 310;
@@ -16,13 +21,22 @@ struct Panel {
 }
 
 pub fn render(results: &Results) -> String {
+    draw(results, &SECTIONS, |_| true)
+}
+
+/// A few workloads that stand for all, those that ebbdb does not win among them.
+pub fn render_headline(results: &Results) -> String {
+    draw(results, &SECTIONS[..1], |row| HEADLINE.contains(&row.workload))
+}
+
+fn draw(results: &Results, sections: &[(&str, &[Row])], shows: fn(&Row) -> bool) -> String {
     let panel_height = (results.versions.len() + 2) * LINE_HEIGHT;
     let caption =
         "Thousands of operations a second: longer is better. Each panel has its own scale.";
     let mut body = text(MARGIN, MARGIN + 10, "", caption);
     let mut top = MARGIN + 3 * LINE_HEIGHT;
-    for (title, rows) in SECTIONS {
-        let rates = rows.iter().filter(|row| row.metric == Metric::Rate);
+    for (title, rows) in sections {
+        let rates = rows.iter().filter(|row| row.metric == Metric::Rate && shows(row));
         let panels = rates.map(|row| {
             let all = results.comparable(row.workload).into_iter();
             let bars =
@@ -33,8 +47,10 @@ pub fn render(results: &Results) -> String {
         if panels.is_empty() {
             continue;
         }
-        body += &text(MARGIN, top, r#" font-size="15" font-weight="bold""#, title);
-        top += 2 * LINE_HEIGHT;
+        if sections.len() > 1 {
+            body += &text(MARGIN, top, r#" font-size="15" font-weight="bold""#, title);
+            top += 2 * LINE_HEIGHT;
+        }
         for line in panels.chunks(COLUMNS) {
             for (column, panel) in line.iter().enumerate() {
                 body += &panel.draw(MARGIN + column * PANEL_WIDTH, top);

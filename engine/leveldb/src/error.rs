@@ -47,7 +47,7 @@ pub enum Error {
         /// The target.
         path: PathBuf,
         /// What is wrong with it.
-        reason: &'static str,
+        reason: String,
     },
 
     /// The operating system failed a file operation.

@@ -15,7 +15,8 @@ pub(crate) struct Target {
 impl Target {
     /// Checks that nothing is at `path`, but for an empty directory.
     pub fn new(path: &Path, workshop_suffix: &str) -> Result<Self> {
-        let bad = |reason| Error::BadTarget { path: path.to_owned(), reason };
+        let bad =
+            |reason: &str| Error::BadTarget { path: path.to_owned(), reason: reason.to_owned() };
         match fs::read_dir(path).map(|mut entries| entries.next().is_none()) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Ok(true) => {}
@@ -33,7 +34,7 @@ impl Target {
         if self.path.starts_with(fs::canonicalize(source).during("resolve", source)?) {
             return Err(Error::BadTarget {
                 path: self.path.clone(),
-                reason: "it lies inside the source",
+                reason: "it lies inside the source".to_owned(),
             });
         }
         Ok(())

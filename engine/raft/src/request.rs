@@ -149,6 +149,6 @@ impl fmt::Debug for Request {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a request of {} steps", self.steps.len())
+        write!(f, "request (steps: {})", self.steps.len())
     }
 }

@@ -31,6 +31,8 @@ pub trait MergeOperator: Send + Sync + 'static {
     ) -> Result<Vec<u8>, Box<dyn StdError + Send + Sync>>;
 }
 
+type Merged = Result<Vec<u8>, Box<dyn StdError + Send + Sync>>;
+
 /// Adds integers. Values and operands are `i64::to_le_bytes`; an absent key is zero; sums wrap.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counter;
@@ -40,12 +42,7 @@ impl MergeOperator for Counter {
         "ebbdb.counter"
     }
 
-    fn merge(
-        &self,
-        _: &[u8],
-        value: Option<Vec<u8>>,
-        operand: &[u8],
-    ) -> Result<Vec<u8>, Box<dyn StdError + Send + Sync>> {
+    fn merge(&self, _: &[u8], value: Option<Vec<u8>>, operand: &[u8]) -> Merged {
         let number = |what, bytes: &[u8]| match bytes.try_into() {
             Ok(bytes) => Ok(i64::from_le_bytes(bytes)),
             Err(_) => Err(format!(
@@ -67,12 +64,7 @@ impl MergeOperator for Append {
         "ebbdb.append"
     }
 
-    fn merge(
-        &self,
-        _: &[u8],
-        value: Option<Vec<u8>>,
-        operand: &[u8],
-    ) -> Result<Vec<u8>, Box<dyn StdError + Send + Sync>> {
+    fn merge(&self, _: &[u8], value: Option<Vec<u8>>, operand: &[u8]) -> Merged {
         let mut value = value.unwrap_or_default();
         value.extend_from_slice(operand);
         Ok(value)
