@@ -15,7 +15,7 @@ pub fn root_cause(error: &Error) -> &Error {
     }
 }
 
-/// Whether the cause is the one that [`Watch::fail`](crate::Watch::fail) injects.
+/// Whether the cause is the one that [`Spy::fail`](crate::Spy::fail) injects.
 pub fn is_disk_full(error: &Error) -> bool {
     error.io_kind() == Some(ErrorKind::StorageFull)
 }

@@ -6,10 +6,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub const MANIFEST: &str = "MANIFEST.ebb";
+pub const LOCK: &str = "LOCK.ebb";
 /// The extension of logs.
 pub const LOG: &str = "ebl";
 /// The extension of tables.
 pub const TABLE: &str = "ebt";
+/// The extension of value files.
+pub const VALUES: &str = "ebv";
 
 fn files_in(dir: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();

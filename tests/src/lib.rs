@@ -1,5 +1,6 @@
 //! Helpers for testing ebbdb through its public API. They panic when something is wrong.
 
+mod clock;
 mod data;
 mod errors;
 mod files;
@@ -10,11 +11,13 @@ mod order;
 mod run;
 mod scan;
 pub mod simulator;
+mod spy;
 mod store;
+mod tally;
 mod trace;
 mod wait;
-mod watched;
 
+pub use clock::*;
 pub use data::*;
 pub use errors::*;
 pub use files::*;
@@ -22,10 +25,11 @@ pub use load::*;
 pub use order::*;
 pub use run::*;
 pub use scan::*;
+pub use spy::*;
 pub use store::*;
+pub use tally::*;
 pub use trace::*;
 pub use wait::*;
-pub use watched::*;
 
 /// Asserts that a result is an error of the given pattern. The `Ok` type need not be `Debug`.
 #[macro_export]

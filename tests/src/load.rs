@@ -3,7 +3,7 @@
 use ebbdb::{Db, Error, Result, Stall};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::{KIB, Pair, key, until, until_quiet, value};
+use crate::{KIB, Pair, assert_same, collect, key, read, until, until_quiet, value};
 
 /// Tasks that each loop `put("key-{id}-{i}", value)` until an error.
 #[derive(Debug)]
@@ -16,6 +16,22 @@ pub struct Written {
     pub acknowledged: Vec<Pair>,
     /// The error that ended each task.
     pub errors: Vec<Error>,
+}
+
+impl Written {
+    /// Checks that `db` has every acknowledged put, and no more others than had an unknown outcome.
+    pub async fn assert_survived_in(&self, db: &Db) {
+        let (kept, others): (Vec<_>, Vec<_>) = collect(db.iter())
+            .await
+            .into_iter()
+            .partition(|pair| self.acknowledged.binary_search(pair).is_ok());
+        assert_same(&kept, &self.acknowledged);
+        for (key, value) in &kept {
+            assert!(read(db, key).await.as_ref() == Some(value), "lost {}", key.escape_ascii());
+        }
+        let unknown = self.errors.iter().filter(|error| error.outcome_unknown()).count();
+        assert!(others.len() <= unknown, "a refused write was applied");
+    }
 }
 
 impl Writers {

@@ -84,9 +84,13 @@ pub fn alone(test: &str, body: impl FnOnce()) {
     assert!(passed, "{stdout}{}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// The seeds for a seeded test: `0..count`, or just the one in `EBBDB_SEED`. Prints each.
+/// The seed in `EBBDB_SEED`.
+pub fn chosen_seed() -> Option<u64> {
+    env::var("EBBDB_SEED").ok().map(|text| text.parse().unwrap())
+}
+
+/// The seeds for a seeded test: `0..count`, or just the [`chosen_seed`]. Prints each.
 pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
-    let chosen = env::var("EBBDB_SEED").ok().map(|text| text.parse::<u64>().unwrap());
-    let range = chosen.map_or(0..count, |seed| seed..seed + 1);
+    let range = chosen_seed().map_or(0..count, |seed| seed..seed + 1);
     range.inspect(|seed| println!("EBBDB_SEED={seed}"))
 }

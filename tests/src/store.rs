@@ -7,14 +7,14 @@ use ebbdb::{Db, Options, OsFs, Result, SimFs};
 use ebbdb_io::{Gated, LockMode, Mount};
 use tempfile::TempDir;
 
-use crate::{MANIFEST, Watch, dir_image, has_extension, small};
+use crate::{LOCK, MANIFEST, Spy, dir_image, has_extension, small};
 
 /// A temporary directory on the real file system.
 #[derive(Debug)]
 pub struct Disk {
     /// Holds work on the databases that [`Disk::open`] returns.
     pub gate: Gated<OsFs>,
-    pub watch: Watch,
+    pub spy: Spy,
     path: PathBuf,
     root: TempDir,
 }
@@ -23,7 +23,7 @@ impl Disk {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let path = fs::canonicalize(root.path()).unwrap().join("db");
-        Self { gate: Gated::new(OsFs), watch: Watch::default(), path, root }
+        Self { gate: Gated::new(OsFs), spy: Spy::default(), path, root }
     }
 
     /// The database's directory, which does not exist at first.
@@ -46,12 +46,12 @@ impl Disk {
     }
 
     pub async fn try_open(&self, options: Options) -> Result<Db> {
-        Db::open_with(&self.path, options.file_system(self.watch.over(self.gate.clone()))).await
+        Db::open_with(&self.path, options.file_system(self.spy.over(self.gate.clone()))).await
     }
 
     /// Whether another process would find the directory locked.
     pub fn is_locked(&self) -> bool {
-        let lock = OsFs.mount().try_lock(&self.path.join("LOCK.ebb"), LockMode::Exclusive);
+        let lock = OsFs.mount().try_lock(&self.path.join(LOCK), LockMode::Exclusive);
         lock.unwrap().is_none()
     }
 
@@ -76,14 +76,14 @@ impl Default for Disk {
 #[derive(Clone, Debug)]
 pub struct Sim {
     pub fs: SimFs,
-    pub watch: Watch,
+    pub spy: Spy,
 }
 
 impl Sim {
     pub const PATH: &str = "/db";
 
     pub fn new(seed: u64) -> Self {
-        Self { fs: SimFs::new(seed), watch: Watch::default() }
+        Self { fs: SimFs::new(seed), spy: Spy::default() }
     }
 
     /// Opens with [`small`] options.
@@ -96,12 +96,12 @@ impl Sim {
     }
 
     pub async fn try_open(&self, options: Options) -> Result<Db> {
-        Db::open_with(Self::PATH, options.file_system(self.watch.over(self.fs.clone()))).await
+        Db::open_with(Self::PATH, options.file_system(self.spy.over(self.fs.clone()))).await
     }
 
     /// A copy of the files, as a process crash would leave them now, without holds or faults.
     pub fn fork(&self, seed: u64) -> Self {
-        Self { fs: self.fs.fork(seed), watch: Watch::default() }
+        Self { fs: self.fs.fork(seed), spy: Spy::default() }
     }
 
     /// The files with that extension, sorted.

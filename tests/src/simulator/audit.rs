@@ -1,6 +1,6 @@
 //! Reads all of a database, and checks the other views of one: checkpoints and read-only opens.
 
-use ebbdb::{Commit, Db, Durability, FileOp, Keyspace, Result, SimFs};
+use ebbdb::{Clock, Commit, Db, Durability, FileOp, Keyspace, Result, SimFs};
 use fastrand::Rng;
 
 use super::check::{Call, CallId, Kind, Step};
@@ -19,7 +19,7 @@ pub(super) struct Contents {
 impl Contents {
     /// Nobody may create or drop a keyspace meanwhile.
     pub async fn of(db: &Db, world: &World) -> Result<Self> {
-        let (snapshot, time) = (db.snapshot(), world.clock.now());
+        let (snapshot, time) = (db.snapshot(), world.clock.unix_millis());
         let names = db.keyspaces().await?;
         let mut facts: Vec<_> = listing(&names).collect();
         for (slot, name) in NAMES.into_iter().enumerate() {

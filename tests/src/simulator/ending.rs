@@ -14,10 +14,10 @@ use tokio::task::JoinSet;
 use super::check::State;
 use super::client::{Client, Registry};
 use super::coverage::Event;
-use super::session::{Session, root_cause};
+use super::session::Session;
 use super::world::{DIRECTOR, PATH};
 use super::{Dice, pass};
-use crate::poll_once;
+use crate::{LOCK, MANIFEST, VALUES, has_extension, poll_once, root_cause};
 
 /// About how many actions all clients of a session take together.
 const ACTIONS: usize = 140;
@@ -84,9 +84,8 @@ pub(super) async fn run_clients(db: Db, session: Session, state: &State, rng: &m
         .add(Event::DeepTree, stats.levels.iter().filter(|level| level.tables > 0).count() > 2);
     world.coverage.add(Event::ManifestRoll, manifest_header(&session) != manifest);
 
-    let is_value_file = |file: &std::path::PathBuf| {
-        file.starts_with(PATH) && file.extension() == Some("ebv".as_ref())
-    };
+    let is_value_file =
+        |file: &std::path::PathBuf| file.starts_with(PATH) && has_extension(file, VALUES);
     world.coverage.add(Event::LargeValues, world.disk.fs.files().iter().any(is_value_file));
 
     let mut ended = Ended { session: Arc::clone(&session), clients };
@@ -100,7 +99,7 @@ pub(super) async fn run_clients(db: Db, session: Session, state: &State, rng: &m
 
 /// It holds a number that is new with each manifest.
 fn manifest_header(session: &Session) -> Option<Vec<u8>> {
-    let manifest = session.world.disk.fs.read(format!("{PATH}/MANIFEST.ebb")).ok()?;
+    let manifest = session.world.disk.fs.read(format!("{PATH}/{MANIFEST}")).ok()?;
     manifest.get(..24).map(<[u8]>::to_vec)
 }
 
@@ -209,7 +208,7 @@ async fn watch_lock(closing: impl Future<Output = Result<()>>, session: &Session
         if let std::task::Poll::Ready(outcome) = poll_once(&mut closing).await {
             return outcome;
         }
-        let lock = fs.mount().try_lock(format!("{PATH}/LOCK.ebb").as_ref(), LockMode::Exclusive);
+        let lock = fs.mount().try_lock(format!("{PATH}/{LOCK}").as_ref(), LockMode::Exclusive);
         if lock.unwrap().is_some() {
             check_no_file_is_open(session, "the lock is free");
         }

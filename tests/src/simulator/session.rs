@@ -3,8 +3,9 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use ebbdb::{Durability, Error};
+use ebbdb::{Clock, Durability, Error};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -13,6 +14,7 @@ use super::check::{CallId, History};
 use super::coverage::Event;
 use super::disk::Damage;
 use super::world::World;
+use crate::root_cause;
 
 #[derive(Debug)]
 pub(super) struct Session {
@@ -47,7 +49,7 @@ impl Session {
             durability,
             damage,
             has_faults,
-            history: Mutex::new(History::new(world.clock.now())),
+            history: Mutex::new(History::new(world.clock.unix_millis())),
             actions_left: AtomicUsize::new(usize::MAX),
             active: AtomicUsize::new(0),
             end_is_due: Notify::new(),
@@ -95,7 +97,8 @@ impl Session {
 
     pub fn advance_clock(&self, millis: u64) {
         self.note(Event::Tick);
-        self.history().note_time(self.world.clock.advance(millis));
+        self.world.clock.advance(Duration::from_millis(millis));
+        self.history().note_time(self.world.clock.unix_millis());
     }
 
     /// The least durability that must have survived. Without a close, it is at least `unclosed`.
@@ -133,14 +136,5 @@ impl Session {
             _ => false,
         };
         assert!(is_fair, "errors: {call} failed without cause: {error:?}");
-    }
-}
-
-pub(super) fn root_cause(error: &Error) -> &Error {
-    match error {
-        Error::OutcomeUnknown { cause, .. } | Error::WritesSuspended { cause, .. } => {
-            root_cause(cause)
-        }
-        _ => error,
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use ebbdb::{Append, Clock, Compression, Db, Durability, Options, SimFs};
+use ebbdb::{Append, Compression, Db, Durability, Options, SimFs};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
@@ -18,7 +19,7 @@ use super::keys::Keys;
 use super::session::Session;
 use super::{Dice, pass};
 use crate::model::Order;
-use crate::{Reverse, poll_once};
+use crate::{ManualClock, Reverse, poll_once};
 
 pub(super) const PATH: &str = "/data/db";
 pub(super) const DURABILITIES: &[Durability] =
@@ -26,31 +27,12 @@ pub(super) const DURABILITIES: &[Durability] =
 /// The client number of the simulator's own calls.
 pub(super) const DIRECTOR: usize = 99;
 
-/// The time by which keys expire. Only the clients move it.
-#[derive(Clone, Debug)]
-pub(super) struct SimClock(Arc<AtomicU64>);
-
-impl SimClock {
-    pub fn now(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    pub fn advance(&self, millis: u64) -> u64 {
-        self.0.fetch_add(millis, Relaxed) + millis
-    }
-}
-
-impl Clock for SimClock {
-    fn unix_millis(&self) -> u64 {
-        self.now()
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct World {
     pub disk: Disk,
     pub keys: Keys,
-    pub clock: SimClock,
+    /// The time by which keys expire. Only the clients move it.
+    pub clock: ManualClock,
     pub coverage: Arc<Coverage>,
     /// What values are cut from: stretches that compress, and stretches that do not.
     pub filler: Vec<u8>,
@@ -68,7 +50,7 @@ impl World {
         Arc::new(Self {
             disk: Disk::new(fs),
             keys: Keys::new(rng),
-            clock: SimClock(Arc::new(AtomicU64::new(1_000_000))),
+            clock: ManualClock::at(Duration::from_secs(1000)),
             coverage,
             filler,
             serial: AtomicU64::new(1),

@@ -101,7 +101,7 @@ fn a_dropped_open_leaves_nothing_that_fails_the_next() {
         let disk = Disk::new();
         for round in 0..2 {
             // The first round stops in the middle of creating, the second of recovering.
-            let trap = disk.watch.trap(LOG, |call| call == Call::Create);
+            let trap = disk.spy.trap(LOG, |call| call == Call::Create);
             tokio::select! {
                 _ = disk.try_open(small()) => panic!("open made no log"),
                 () = trap.sprung() => {}

@@ -209,7 +209,7 @@ fn close_within_still_awaits_the_work_that_it_cancels() {
     run(async || {
         let disk = Disk::new();
         let db = disk.open().await;
-        let trap = disk.watch.trap(TABLE, Call::is_write);
+        let trap = disk.spy.trap(TABLE, Call::is_write);
         fill(&db, 0..20, KIB).await;
         spawn_flush(&db);
         trap.sprung().await;
@@ -228,7 +228,7 @@ fn close_within_still_awaits_the_sync_of_the_log() {
         let disk = Disk::new();
         let db = disk.open().await;
         db.put("k", "v").await.unwrap();
-        let trap = disk.watch.trap(LOG, Call::is_sync);
+        let trap = disk.spy.trap(LOG, Call::is_sync);
         let mut closing = db.close_within(Duration::ZERO).boxed();
         trap.sprung().await;
         assert_waits("close_within", &mut closing).await;
@@ -246,14 +246,14 @@ fn close_reports_a_background_failure() {
                 let db = sim.open().await;
                 let hold = sim.fs.hold(work);
                 let (pairs, stalled) = put_until_stalled(&db).await;
-                let failures = sim.watch.fail(TABLE, Call::is_write);
+                let failures = sim.spy.fail(TABLE, Call::is_write);
                 drop(hold);
                 until_quiet().await;
                 assert!(failures.get() > 0);
 
                 let error = close(&db).await.unwrap_err();
                 assert!(is_disk_full(&error), "{error:?}");
-                sim.watch.clear();
+                sim.spy.clear();
                 let lost = usize::from(stalled.await.unwrap().is_err());
                 assert_eq!(collect(sim.open().await.iter()).await.len(), pairs.len() - lost);
             }
@@ -311,7 +311,7 @@ fn close_awaits_the_blocking_job_of_a_dropped_read() {
             let db = disk.open_with(small().inline_io(false)).await;
             fill(&db, 0..10, KIB).await;
             db.flush().await.unwrap();
-            let trap = disk.watch.trap(TABLE, Call::is_read);
+            let trap = disk.spy.trap(TABLE, Call::is_read);
             tokio::select! {
                 _ = db.get(key(5)) => panic!("the get did not read the table"),
                 () = trap.sprung() => {}
@@ -354,7 +354,7 @@ fn every_close_from_any_clone_gets_the_same_error() {
         let disk = Disk::new();
         let db = disk.open().await;
         db.put("k", "v").await.unwrap();
-        disk.watch.fail(LOG, Call::is_sync);
+        disk.spy.fail(LOG, Call::is_sync);
         let results = close_from_many_clones(&db).await;
         let errors: Vec<Error> = results.into_iter().map(Result::unwrap_err).collect();
         assert!(is_disk_full(&errors[0]), "{errors:?}");

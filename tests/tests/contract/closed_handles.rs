@@ -97,7 +97,7 @@ fn scans_that_race_a_close_are_complete_or_fail() {
         for round in 0..10 {
             let db = disk.open_with(small().memory_budget(MIB).inline_io(round % 2 == 0)).await;
             fill(&db, 0..2000, 100).await;
-            let started = Counter::default();
+            let started = Tally::default();
             let scanners = [(); 3].map(|()| {
                 let (db, started) = (db.clone(), started.clone());
                 tokio::spawn(async move {

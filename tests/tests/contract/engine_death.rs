@@ -7,15 +7,9 @@ use ebbdb::{Durability, Error, Stall, Work};
 use ebbdb_tests::*;
 use futures_util::FutureExt;
 
-/// A write that failed as the engine died may or may not be there.
 async fn assert_recovers(disk: &Disk, options: ebbdb::Options, written: &Written) {
     let db = disk.open_with(options).await;
-    for (key, value) in &written.acknowledged {
-        assert!(read(&db, key).await.as_ref() == Some(value), "lost {}", key.escape_ascii());
-    }
-    let unknown = written.errors.iter().filter(|error| error.outcome_unknown()).count();
-    let found = collect(db.iter()).await.len();
-    assert!(found <= written.acknowledged.len() + unknown, "a refused write is there");
+    written.assert_survived_in(&db).await;
     db.put("after", "v").await.unwrap();
     db.close().await.unwrap();
 }
@@ -73,7 +67,7 @@ fn the_lock_outlasts_the_last_file_operation() {
         let disk = Disk::new();
         let home = multi_thread();
         let db = disk.open_with(small().runtime(home.handle().clone())).await;
-        let trap = disk.watch.trap(TABLE, Call::is_write);
+        let trap = disk.spy.trap(TABLE, Call::is_write);
         fill(&db, 0..20, KIB).await;
         spawn_flush(&db);
         trap.sprung().await;
@@ -121,7 +115,7 @@ fn a_panic_in_flush_or_compaction_fails_every_waiter() {
             let hold = disk.gate.hold(work);
             let writers = Writers::start(&db, 8, KIB);
             until_stalled(&db, stall).await;
-            disk.watch.set(|call, path| {
+            disk.spy.set(|call, path| {
                 assert!(!(call.is_write() && has_extension(path, TABLE)), "a bug");
                 Ok(())
             });
@@ -135,7 +129,7 @@ fn a_panic_in_flush_or_compaction_fails_every_waiter() {
             assert!(!disk.is_locked());
             assert!(db.put("late", "v").await.is_err());
             assert_fails!(db.close().await, Error::Panicked { .. });
-            disk.watch.clear();
+            disk.spy.clear();
             assert_recovers(&disk, small(), &written).await;
         }
     });

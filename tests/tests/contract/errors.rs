@@ -15,7 +15,7 @@ fn an_error_names_its_cause_once_and_becomes_an_io_error_of_that_kind() {
         db.flush().await.unwrap();
         let too_large = db.put(vec![0; MAX_KEY_SIZE + 1], "").await.unwrap_err();
         let locked = sim.try_open(small()).await.unwrap_err();
-        sim.watch.fail(LOG, Call::is_write);
+        sim.spy.fail(LOG, Call::is_write);
         let (failed, refused) =
             (db.put("k", "v").await.unwrap_err(), db.put("k", "v").await.unwrap_err());
         let Error::OutcomeUnknown { cause, .. } = failed.clone() else { panic!("{failed}") };

@@ -94,7 +94,7 @@ fn starts_no_thread() {
 #[test]
 fn an_idle_database_never_wakes() {
     with_deadline(|| {
-        let wakes = Counter::default();
+        let wakes = Tally::default();
         let counter = wakes.clone();
         let mut builder = Builder::new_current_thread();
         builder.enable_time().start_paused(true).on_thread_unpark(move || _ = counter.add());
@@ -103,12 +103,12 @@ fn an_idle_database_never_wakes() {
             let db = sim.open_with(small().durability(Durability::Buffered)).await;
             fill(&db, 0..1000, KIB).await;
             until_quiet().await;
-            sim.watch.set(|call, path| panic!("{call:?} on {path:?} while idle"));
+            sim.spy.set(|call, path| panic!("{call:?} on {path:?} while idle"));
             let before = wakes.get();
             tokio::time::sleep(Duration::from_secs(24 * 3600)).await;
             // This sleep alone wakes the thread once for each level of Tokio's timer wheel.
             assert!(wakes.get() - before <= 6, "woke {} times", wakes.get() - before);
-            sim.watch.clear();
+            sim.spy.clear();
             db.close().await.unwrap();
         });
     });

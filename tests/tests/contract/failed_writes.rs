@@ -14,7 +14,7 @@ async fn after_a_failure(sim: &Sim, failing: fn(Call) -> bool) -> (Db, Error) {
     let db = sim.open_with(small().durability(Durability::Sync)).await;
     fill(&db, 0..100, KIB).await;
     until_quiet().await;
-    sim.watch.fail(LOG, failing);
+    sim.spy.fail(LOG, failing);
     let error = db.write(batch_of(&pairs(100..110, KIB))).await.unwrap_err();
     (db, error)
 }
@@ -35,7 +35,7 @@ fn later_writes_are_refused_with_the_cause_and_reads_go_on() {
         for failing in FAILING_CALLS {
             let sim = Sim::new(0);
             let (db, _) = after_a_failure(&sim, failing).await;
-            sim.watch.clear();
+            sim.spy.clear();
             let buffered = db.write_with(batch_of(&pairs(0..1, 1)), Durability::Buffered).await;
             for result in [db.put("a", "v").await, db.delete(key(0)).await, buffered.map(drop)] {
                 let error = result.unwrap_err();
@@ -63,7 +63,7 @@ fn a_failed_sync_is_never_retried_on_the_same_file() {
             until_quiet().await;
             let synced = Arc::new(Mutex::new(Vec::new()));
             let seen = synced.clone();
-            sim.watch.set(move |call, path: &Path| {
+            sim.spy.set(move |call, path: &Path| {
                 if call.is_sync() {
                     seen.lock().push(path.to_owned());
                     if seen.lock().len() == 1 {
@@ -92,14 +92,14 @@ fn resume_continues_once_the_cause_is_gone() {
             for failing in FAILING_CALLS {
                 let sim = Sim::new(seed);
                 let (db, _) = after_a_failure(&sim, failing).await;
-                sim.watch.set(move |call, _| match failing(call) {
+                sim.spy.set(move |call, _| match failing(call) {
                     true => Err(std::io::ErrorKind::StorageFull.into()),
                     false => Ok(()),
                 });
                 assert!(is_disk_full(&db.resume().await.unwrap_err()));
                 assert_fails!(db.put("a", "v").await, Error::WritesSuspended { .. });
 
-                sim.watch.clear();
+                sim.spy.clear();
                 db.resume().await.unwrap();
                 fill(&db, 110..120, KIB).await;
                 let live = collect(db.iter()).await;
@@ -139,12 +139,12 @@ fn resume_continues_after_a_failed_flush() {
         let sim = Sim::new(0);
         let db = sim.open().await;
         fill(&db, 0..20, KIB).await;
-        sim.watch.fail(TABLE, Call::is_write);
+        sim.spy.fail(TABLE, Call::is_write);
         assert!(is_disk_full(&db.flush().await.unwrap_err()));
         assert_fails!(db.put("a", "v").await, Error::WritesSuspended { .. });
         assert_holds(&db, &pairs(0..20, KIB)).await;
 
-        sim.watch.clear();
+        sim.spy.clear();
         db.resume().await.unwrap();
         fill(&db, 20..500, KIB).await;
         db.close().await.unwrap();

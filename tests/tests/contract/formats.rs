@@ -8,23 +8,15 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 
-use ebbdb::{Append, Clock, Db, Durability, Error, Keyspace, Options, SimFs, Work, WriteBatch};
+use ebbdb::{Append, Db, Durability, Error, Keyspace, Options, SimFs, Work, WriteBatch};
 use ebbdb_tests::*;
 use futures_util::{TryStreamExt, stream};
 
-const WRITTEN_AT_MILLIS: u64 = 1_798_000_000_000;
+const WRITTEN_AT: Duration = Duration::from_secs(1_798_000_000);
 const HOUR: Duration = Duration::from_secs(3600);
 
-struct HoursLater(u64);
-
-impl Clock for HoursLater {
-    fn unix_millis(&self) -> u64 {
-        WRITTEN_AT_MILLIS + self.0 * 3_600_000
-    }
-}
-
-fn options(hours: u64) -> Options {
-    Options::default().merge_operator(Append).clock(HoursLater(hours))
+fn options(hours: u32) -> Options {
+    Options::default().merge_operator(Append).clock(ManualClock::at(WRITTEN_AT + hours * HOUR))
 }
 
 fn large(word: &str) -> String {

@@ -21,7 +21,7 @@ fn each_stage_has_a_span_with_events_and_none_shows_keys_or_values() {
             db.delete_range("private-a".."private-b").await.unwrap();
             db.compact_range("key-".."private-z").await.unwrap();
             db.put("private", "confidential").await.unwrap();
-            sim.watch.fail(TABLE, Call::is_write);
+            sim.spy.fail(TABLE, Call::is_write);
             db.close().await.unwrap_err();
 
             let traced = tracer.traced();

@@ -15,7 +15,7 @@ async fn calls_on_the_worker(options: Options, page_cache_is_cold: bool) -> Vec<
     let worker = thread::current().id();
     let calls = Arc::new(Mutex::new(Vec::new()));
     let seen = calls.clone();
-    disk.watch.set(move |call, path| {
+    disk.spy.set(move |call, path| {
         if thread::current().id() == worker {
             seen.lock().push((call, path.to_owned()));
         }
@@ -42,7 +42,7 @@ async fn calls_on_the_worker(options: Options, page_cache_is_cold: bool) -> Vec<
     assert!(db.approximate_size(key(10)..key(900)).await.unwrap() > 0);
     assert_holds(&db, &pairs(0..2000, KIB)).await;
     db.close().await.unwrap();
-    let watched = disk.watch.over(disk.gate.clone());
+    let watched = disk.spy.over(disk.gate.clone());
     Db::destroy_with(disk.path(), Options::default().file_system(watched)).await.unwrap();
     calls.lock().clone()
 }
@@ -73,7 +73,7 @@ fn without_inline_io_no_file_call_runs_on_a_worker() {
 
 /// Runs `work` beside a task that is always ready. Returns how far `progress` got in all, and the
 /// most that it advanced between two turns of that task.
-async fn longest_stretch(progress: &Counter, work: impl Future<Output = ()>) -> (usize, usize) {
+async fn longest_stretch(progress: &Tally, work: impl Future<Output = ()>) -> (usize, usize) {
     let start = progress.get();
     let marks = Arc::new(Mutex::new(vec![start]));
     let (bystander_marks, seen) = (marks.clone(), progress.clone());
@@ -90,15 +90,15 @@ async fn longest_stretch(progress: &Counter, work: impl Future<Output = ()>) -> 
     (progress.get() - start, marks.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap())
 }
 
-async fn assert_yields(what: &str, progress: &Counter, work: impl Future<Output = ()>) {
+async fn assert_yields(what: &str, progress: &Tally, work: impl Future<Output = ()>) {
     let (total, longest) = longest_stretch(progress, work).await;
     assert!(total > 0 && longest <= total / 5, "{what} took {longest} of {total} steps at once");
 }
 
 /// A database whose one memtable takes all that these tests write, with its count of comparisons
 /// on the worker and that on other threads.
-async fn counting_db(disk: &Disk) -> (Db, Counter, Counter) {
-    let counters = [Counter::default(), Counter::default()];
+async fn counting_db(disk: &Disk) -> (Db, Tally, Tally) {
+    let counters = [Tally::default(), Tally::default()];
     let ([on_worker, elsewhere], worker) = (counters.clone(), thread::current().id());
     let order = Tapped(move || _ = counters[usize::from(thread::current().id() != worker)].add());
     let options = Options::default().write_buffer_size(64 * MIB).comparator(order);
@@ -111,7 +111,7 @@ fn loops_of_cache_hits_yield() {
         let disk = Disk::new();
         let db = disk.open_with(Options::default()).await;
         fill(&db, 0..50_000, 8).await;
-        let steps = Counter::default();
+        let steps = Tally::default();
         for from_tables in [false, true] {
             if from_tables {
                 db.flush().await.unwrap();

@@ -38,9 +38,9 @@ async fn race_two_closes(rounds: u64) {
 
         let (first, second) = select(one, other).await.factor_first();
         first.unwrap().unwrap();
-        let calls = Counter::default();
+        let calls = Tally::default();
         let counter = calls.clone();
-        disk.watch.set(move |_, _| {
+        disk.spy.set(move |_, _| {
             counter.add();
             Ok(())
         });

@@ -143,8 +143,8 @@ fn an_unreadable_input_fails_scans_and_compaction_and_is_kept() {
             let break_the_input = || match flip {
                 true => sim.fs.flip_bit(&inputs[0], 500 * KIB as u64, 0).unwrap(),
                 false => {
-                    let reads = Counter::default();
-                    sim.watch.set(move |call, _| match call.is_read() && reads.add() >= 4 {
+                    let reads = Tally::default();
+                    sim.spy.set(move |call, _| match call.is_read() && reads.add() >= 4 {
                         true => Err(std::io::Error::other("a bad sector")),
                         false => Ok(()),
                     });
@@ -165,7 +165,7 @@ fn an_unreadable_input_fails_scans_and_compaction_and_is_kept() {
             if flip {
                 sim.fs.flip_bit(&inputs[0], 500 * KIB as u64, 0).unwrap();
             }
-            sim.watch.clear();
+            sim.spy.clear();
             assert_holds(&sim.open().await, &pairs(0..2000, KIB)).await;
         }
     });

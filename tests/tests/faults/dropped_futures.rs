@@ -123,7 +123,7 @@ fn a_dropped_open_whose_close_meets_a_failing_disk_leaves_a_directory_that_opens
         let mut opening = Box::pin(sim.open());
         assert!(poll_once(&mut opening).await.is_pending());
         until_quiet().await;
-        let failure = || Fault::error(std::io::ErrorKind::Other).path_suffix(".ebl");
+        let failure = || Fault::error(std::io::ErrorKind::Other).path_suffix(LOG);
         sim.fs.inject(failure().on(FileOp::Sync).nth(1));
         sim.fs.inject(failure().on(FileOp::Remove));
         drop(opening);

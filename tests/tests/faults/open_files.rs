@@ -48,7 +48,7 @@ fn open_files_stay_within_the_option_counting_those_of_iterators() {
     run(async || {
         let sim = Sim::new(0);
         scan_get_and_compact(&with_many_tables(&sim, small().max_open_files(16)).await).await;
-        assert!(sim.watch.open_files_peak() <= 16, "{} files", sim.watch.open_files_peak());
+        assert!(sim.spy.open_files_peak() <= 16, "{} files", sim.spy.open_files_peak());
     });
 }
 

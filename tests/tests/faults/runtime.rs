@@ -19,7 +19,7 @@ fn a_handle_outlives_a_runtime_that_was_dropped_mid_compaction() {
                 let hold = disk.gate.hold(Work::Compaction);
                 fill_overlapping(&db, 160, KIB, LEVEL0_TRIGGER).await;
                 hold.reached().await;
-                let trap = disk.watch.trap(TABLE, Call::is_write);
+                let trap = disk.spy.trap(TABLE, Call::is_write);
                 drop(hold);
                 trap.sprung().await;
                 (db, trap)
@@ -51,9 +51,8 @@ fn a_runtime_that_ends_during_any_file_operation_of_a_close_loses_nothing() {
                 let db = disk.open_with(small().inline_io(false)).await;
                 fill_overlapping(&db, 100, 100, 2).await;
                 db.put(key(100), value(100, 100)).await.unwrap();
-                let (calls, notify, barrier) =
-                    (Counter::default(), reached.clone(), release.clone());
-                disk.watch.set(move |_, _| {
+                let (calls, notify, barrier) = (Tally::default(), reached.clone(), release.clone());
+                disk.spy.set(move |_, _| {
                     if calls.add() == nth {
                         notify.notify_one();
                         barrier.wait();
@@ -84,7 +83,7 @@ fn a_timer_ticks_on_one_thread_while_100_flushes_wait_for_the_disk() {
     run(async || {
         let disk = Disk::new();
         let db = disk.open().await;
-        let trap = disk.watch.trap(TABLE, Call::is_sync);
+        let trap = disk.spy.trap(TABLE, Call::is_sync);
         let db = &db;
         let work = join_all(pairs(0..100, KIB).into_iter().map(|(key, value)| async move {
             db.put(key, value).await.unwrap();

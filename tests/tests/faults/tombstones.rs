@@ -61,7 +61,7 @@ fn scans_stop_at_their_bounds_beside_a_million_tombstones() {
 #[test]
 fn stepping_past_100_000_versions_of_a_key_is_a_seek() {
     run(async || {
-        let comparisons = Counter::default();
+        let comparisons = Tally::default();
         let counter = comparisons.clone();
         let order = Tapped(move || _ = counter.add());
         let options = Options::default().write_buffer_size(64 * MIB).comparator(order);

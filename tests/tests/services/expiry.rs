@@ -6,7 +6,7 @@ use ebbdb::{Append, Clock, Db};
 use ebbdb_tests::*;
 use tokio::time::advance;
 
-use crate::support::{Dial, MINUTE, stored_bytes, text};
+use crate::support::{MINUTE, stored_bytes, text};
 
 #[test]
 fn advancing_tokios_clock_expires_keys_on_either_file_system() {
@@ -32,14 +32,14 @@ fn advancing_tokios_clock_expires_keys_on_either_file_system() {
 #[test]
 fn an_expired_value_uncovers_no_older_one_and_a_put_ends_the_deadline() {
     run(async || {
-        let dial = Dial::at(100);
-        let db = Sim::new(0).open_with(small().clock(dial.clone())).await;
+        let clock = ManualClock::at(100 * MINUTE);
+        let db = Sim::new(0).open_with(small().clock(clock.clone())).await;
         fill(&db, 0..100, 100).await;
         db.compact_range(..).await.unwrap();
         db.put_with_ttl(key(0), "brief", MINUTE).await.unwrap();
         db.put_with_ttl(key(1), "brief", MINUTE).await.unwrap();
         fill(&db, 1..2, 100).await;
-        dial.set(101);
+        clock.set(101 * MINUTE);
         assert_holds(&db, &pairs(1..100, 100)).await;
         db.flush().await.unwrap();
         assert_holds(&db, &pairs(1..100, 100)).await;
@@ -52,11 +52,11 @@ fn an_expired_value_uncovers_no_older_one_and_a_put_ends_the_deadline() {
 #[test]
 fn a_snapshot_and_a_scan_keep_their_moment() {
     run(async || {
-        let dial = Dial::at(100);
-        let db = Sim::new(0).open_with(small().clock(dial.clone())).await;
+        let clock = ManualClock::at(100 * MINUTE);
+        let db = Sim::new(0).open_with(small().clock(clock.clone())).await;
         db.put_with_ttl("k", "v", MINUTE).await.unwrap();
         let (early, scan) = (db.snapshot(), db.iter());
-        dial.set(101);
+        clock.set(101 * MINUTE);
         let late = db.snapshot();
         db.compact_range(..).await.unwrap();
         assert_eq!(early.get("k").await.unwrap().unwrap(), "v");
@@ -99,16 +99,16 @@ fn deadlines_hold_across_a_close_and_a_crash() {
 #[test]
 fn a_clock_that_goes_back_revives_nothing() {
     run(async || {
-        let (sim, dial) = (Sim::new(0), Dial::at(100));
-        let options = small().clock(dial.clone());
+        let (sim, clock) = (Sim::new(0), ManualClock::at(100 * MINUTE));
+        let options = small().clock(clock.clone());
         let db = sim.open_with(options.clone()).await;
         // The ballast keeps compaction from finding the expired value worth removing.
         fill(&db, 0..100, 100).await;
         db.put_with_ttl("k", "v", MINUTE).await.unwrap();
         db.flush().await.unwrap();
-        dial.set(102);
+        clock.set(102 * MINUTE);
         assert_eq!(text(&db, "k").await, None);
-        dial.set(50);
+        clock.set(50 * MINUTE);
         assert_eq!(text(&db, "k").await, None);
         db.checkpoint("/copy").await.unwrap();
         let copy = Db::open_with("/copy", options.clone().file_system(sim.fs.clone()));
@@ -118,11 +118,11 @@ fn a_clock_that_goes_back_revives_nothing() {
         let db = sim.open_with(options.clone()).await;
         assert_eq!(text(&db, "k").await, None);
         db.put_with_ttl("later", "v", MINUTE).await.unwrap();
-        dial.set(102);
+        clock.set(102 * MINUTE);
         assert!(text(&db, "later").await.is_some());
-        dial.set(103);
+        clock.set(103 * MINUTE);
         db.put("any write", "stores the time").await.unwrap();
-        dial.set(0);
+        clock.set(Duration::ZERO);
         let crashed = sim.fork(1).open_with(options).await;
         assert_eq!(crashed.get_many(["k", "later"]).await.unwrap(), [None, None]);
     });
@@ -163,9 +163,9 @@ fn space_comes_back_at_the_next_write_or_open_and_no_timer_runs() {
 fn a_merge_shares_a_live_deadline_and_starts_empty_after_it() {
     run(async || {
         for flushes in 0..8 {
-            let dial = Dial::at(100);
+            let clock = ManualClock::at(100 * MINUTE);
             let db =
-                Sim::new(0).open_with(small().clock(dial.clone()).merge_operator(Append)).await;
+                Sim::new(0).open_with(small().clock(clock.clone()).merge_operator(Append)).await;
             let maybe_flush = async |bit: u32| {
                 if flushes & (1 << bit) != 0 {
                     db.flush().await.unwrap();
@@ -176,11 +176,11 @@ fn a_merge_shares_a_live_deadline_and_starts_empty_after_it() {
             db.merge("k", "b").await.unwrap();
             maybe_flush(1).await;
             assert_holds(&db, &text_pairs(&[("k", "ab")])).await;
-            dial.set(101);
+            clock.set(101 * MINUTE);
             assert_holds(&db, &[]).await;
             maybe_flush(2).await;
             db.merge("k", "c").await.unwrap();
-            dial.set(1000);
+            clock.set(1000 * MINUTE);
             assert_holds(&db, &text_pairs(&[("k", "c")])).await;
             db.compact_range(..).await.unwrap();
             assert_holds(&db, &text_pairs(&[("k", "c")])).await;
@@ -190,14 +190,14 @@ fn a_merge_shares_a_live_deadline_and_starts_empty_after_it() {
 
 #[test]
 fn the_clock_is_not_read_until_something_can_expire() {
-    struct Counting(Counter);
+    struct Counting(Tally);
     impl Clock for Counting {
         fn unix_millis(&self) -> u64 {
             self.0.add() as u64
         }
     }
     run(async || {
-        let reads = Counter::default();
+        let reads = Tally::default();
         let db = Sim::new(0).open_with(small().clock(Counting(reads.clone()))).await;
         fill(&db, 0..200, KIB).await;
         db.compact_range(..).await.unwrap();
@@ -226,11 +226,11 @@ fn a_compaction_that_a_read_finds_due_is_run() {
 fn time_passes_while_the_machine_is_suspended() {
     run_paused(async || {
         let disk = Disk::new();
-        disk.watch.suspend_for(100 * MINUTE);
+        disk.spy.suspend_for(100 * MINUTE);
         let db = disk.open().await;
         db.put_with_ttl("short", "v", MINUTE).await.unwrap();
         db.put_with_ttl("long", "v", 10 * MINUTE).await.unwrap();
-        disk.watch.suspend_for(5 * MINUTE);
+        disk.spy.suspend_for(5 * MINUTE);
         assert_holds(&db, &text_pairs(&[("long", "v")])).await;
         advance(5 * MINUTE).await;
         assert_holds(&db, &[]).await;

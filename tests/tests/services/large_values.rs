@@ -3,7 +3,7 @@
 use ebbdb::{Append, Error, Options};
 use ebbdb_tests::*;
 
-use crate::support::{Dial, MINUTE, VALUES, bytes_in};
+use crate::support::{MINUTE, bytes_in};
 
 const LARGE: usize = 16 * KIB;
 
@@ -97,8 +97,9 @@ fn a_scan_keeps_the_files_that_it_has_yet_to_read() {
 #[test]
 fn one_keeps_its_deadline_when_it_is_moved_or_merged_onto() {
     run(async || {
-        let (sim, dial) = (Sim::new(0), Dial::at(100));
-        let db = sim.open_with(Options::default().clock(dial.clone()).merge_operator(Append)).await;
+        let (sim, clock) = (Sim::new(0), ManualClock::at(100 * MINUTE));
+        let db =
+            sim.open_with(Options::default().clock(clock.clone()).merge_operator(Append)).await;
         let mut expected = pairs(0..2, LARGE);
         for (key, value) in &expected {
             db.put_with_ttl(key, value, MINUTE).await.unwrap();
@@ -112,7 +113,7 @@ fn one_keeps_its_deadline_when_it_is_moved_or_merged_onto() {
         db.compact_range(..).await.unwrap();
         until("the file is collected", || !sim.files(VALUES).contains(&first_file)).await;
         assert_holds(&db, &expected).await;
-        dial.set(101);
+        clock.set(101 * MINUTE);
         assert_holds(&db, &[]).await;
     });
 }

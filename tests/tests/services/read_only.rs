@@ -71,7 +71,7 @@ fn it_works_on_a_read_only_directory() {
         dir_image(disk.path()).keys().for_each(|name| chmod(disk.path().join(name), 0o444));
         chmod(disk.path().into(), 0o555);
         // Permissions do not bind root, so the file system refuses as well.
-        disk.watch.set(|call, _| match call {
+        disk.spy.set(|call, _| match call {
             Call::Open | Call::Read | Call::ReadCached | Call::Lock | Call::Other => Ok(()),
             _ => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
         });

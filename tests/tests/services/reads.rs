@@ -7,8 +7,6 @@ use ebbdb_tests::*;
 use futures_util::TryStreamExt;
 use tokio::time::Instant;
 
-use crate::support::VALUES;
-
 #[test]
 fn get_many_overlaps_its_cold_reads() {
     run_paused(async || {
@@ -59,7 +57,7 @@ fn a_key_only_scan_reads_no_large_value() {
         fill(&db, 0..10, 16 * KIB).await;
         db.delete(key(0)).await.unwrap();
         db.compact_range(..).await.unwrap();
-        let failed_reads = sim.watch.fail(VALUES, Call::is_read);
+        let failed_reads = sim.spy.fail(VALUES, Call::is_read);
         let keys: Vec<_> = db.iter().rev().keys().try_collect().await.unwrap();
         assert_eq!(keys, Vec::from_iter((1..10).rev().map(key)));
         assert_eq!(failed_reads.get(), 0);

@@ -1,38 +1,12 @@
 //! What the modules of this binary share.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use ebbdb::{Bytes, Clock, Keyspace, Result};
-use ebbdb_tests::{Pair, Sim, TABLE};
+use ebbdb::{Bytes, Keyspace, Result};
+use ebbdb_tests::{Pair, Sim, TABLE, VALUES};
 use futures_util::{Stream, stream};
 
-/// The extension of value files.
-pub const VALUES: &str = "ebv";
 pub const MINUTE: Duration = Duration::from_secs(60);
-
-/// A clock that a test sets, in minutes.
-#[derive(Clone, Default)]
-pub struct Dial(Arc<AtomicU64>);
-
-impl Dial {
-    pub fn at(minute: u64) -> Self {
-        let dial = Self::default();
-        dial.set(minute);
-        dial
-    }
-
-    pub fn set(&self, minute: u64) {
-        self.0.store(minute * 60_000, SeqCst);
-    }
-}
-
-impl Clock for Dial {
-    fn unix_millis(&self) -> u64 {
-        self.0.load(SeqCst)
-    }
-}
 
 /// The size of the files with that extension.
 pub fn bytes_in(sim: &Sim, extension: &str) -> usize {

@@ -4,7 +4,7 @@ use ebbdb::{Db, Durability, Error, Fault, Keyspace, Result, Transaction, Work};
 use ebbdb_tests::*;
 use tokio::task::JoinSet;
 
-use crate::support::{Dial, MINUTE, number, stream_of, text};
+use crate::support::{MINUTE, number, stream_of, text};
 
 /// Where a rival write lies by the time that the transaction commits.
 #[derive(Clone, Copy, Debug)]
@@ -210,11 +210,11 @@ fn a_body_that_fails_writes_nothing() {
 #[test]
 fn the_expiry_of_a_value_that_was_read_conflicts() {
     run(async || {
-        let dial = Dial::at(100);
-        let db = Sim::new(0).open_with(small().clock(dial.clone())).await;
+        let clock = ManualClock::at(100 * MINUTE);
+        let db = Sim::new(0).open_with(small().clock(clock.clone())).await;
         db.put_with_ttl("lease", "mine", MINUTE).await.unwrap();
         let (by_get, by_scan) = (db.transaction(), db.transaction());
-        dial.set(101);
+        clock.set(101 * MINUTE);
         assert!(by_get.get("lease").await.unwrap().is_some());
         assert!(by_scan.first().await.unwrap().is_some());
         for txn in [by_get, by_scan] {

@@ -1,13 +1,13 @@
 //! Runs one case of a sweep on a runtime of its own.
 
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
-use ebbdb_tests::{task_count, until_quiet};
+use ebbdb_tests::{chosen_seed, task_count, until_quiet};
 use tokio::runtime::Builder;
 
 pub fn seed() -> u64 {
-    env::var("EBBDB_SEED").map_or(0, |text| text.parse().unwrap())
+    chosen_seed().unwrap_or(0)
 }
 
 struct NameOnFailure<'a>(&'a str);

@@ -1,11 +1,9 @@
 //! Runs steps against a database, and keeps account of what it has been promised.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use ebbdb::{Append, Clock, Db, Durability, Error, Options, Result, SimFs};
-use ebbdb_tests::{KIB, Sim};
+use ebbdb::{Append, Db, Durability, Error, Options, Result, SimFs};
+use ebbdb_tests::{KIB, ManualClock, Sim};
 use futures_util::stream;
 
 use crate::case::seed;
@@ -19,15 +17,6 @@ pub const CHECKPOINT: &str = "/copy";
 pub enum Ending {
     Crash,
     PowerLoss,
-}
-
-#[derive(Clone)]
-struct ManualClock(Arc<AtomicU64>);
-
-impl Clock for ManualClock {
-    fn unix_millis(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
 }
 
 #[derive(Clone)]
@@ -52,7 +41,7 @@ impl Client {
         Self {
             fs: SimFs::new(seed()),
             db: None,
-            clock: ManualClock(Arc::new(AtomicU64::new(1_000))),
+            clock: ManualClock::at(Duration::from_secs(1)),
             states: vec![State::default()],
             in_doubt: None,
             appended: 0,
@@ -63,8 +52,7 @@ impl Client {
 
     /// The same account, of a copy of the disk.
     pub fn fork(&self, seed: u64) -> Self {
-        let clock = ManualClock(Arc::new(AtomicU64::new(self.clock.unix_millis())));
-        Self { fs: self.fs.fork(seed), db: None, clock, ..self.clone() }
+        Self { fs: self.fs.fork(seed), db: None, clock: self.clock.fork(), ..self.clone() }
     }
 
     pub fn options(&self) -> Options {
@@ -136,7 +124,7 @@ impl Client {
                 self.note(&Vec::from_iter(puts), ingested)?;
             }
             Step::Expire => {
-                self.clock.0.fetch_add(TTL.as_millis() as u64, Relaxed);
+                self.clock.advance(TTL);
                 self.states.iter_mut().for_each(|state| *state = state.without(BRIEF));
                 self.checkpoint.iter_mut().for_each(|(state, _)| *state = state.without(BRIEF));
                 return Ok(Buffered);

@@ -10,35 +10,11 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, stream};
 use tokio::task::yield_now;
 
-use crate::case::{case, seed};
+use crate::case::seed;
 use crate::client::{CHECKPOINT, Client, Ending};
+use crate::polls::{crashed_disk, open, sweep};
 use crate::state::{BRIEF, Change, JOBS, State, TTL, batch};
-use crate::workload::{KEYS, Step, WORKLOAD, Writes, first_life, ingested, key};
-
-/// The workload up to its crash, without its checkpoint.
-pub fn crashed_disk() -> Client {
-    case("the fixture", async {
-        let mut client = Client::new();
-        let mut steps = WORKLOAD[..first_life().len() + 2].to_vec();
-        steps.retain(|step| !matches!(step, Step::Checkpoint));
-        client.run(&steps).await.unwrap();
-        client.expect(client.state().clone());
-        client
-    })
-}
-
-/// An open database with tables, a memtable and a cold cache.
-pub async fn open(disk: &Client) -> Client {
-    let mut client = disk.fork(seed());
-    client.run(&[Step::Open, Writes::new(1).one(Durability::Process)]).await.unwrap();
-    client
-}
-
-/// Runs `attempt` with 0, 1, 2... polls, until it says that its future has finished.
-pub fn sweep(name: &str, attempt: impl AsyncFn(usize) -> bool) {
-    let finishes = |&polls: &usize| case(&format!("{name}, after {polls} polls"), attempt(polls));
-    println!("{name}: {} polls", (0..).find(finishes).unwrap());
-}
+use crate::workload::{KEYS, Step, Writes, ingested, key};
 
 /// Polls `future` up to `polls` times with a step after each. Returns whether it finished.
 async fn advance(future: &mut LocalBoxFuture<'_, Result<()>>, polls: usize) -> bool {

@@ -4,7 +4,7 @@ use ebbdb::Operation;
 use ebbdb_tests::{drop_after, entry_of, with_deadline};
 use futures_util::StreamExt;
 
-use crate::dropped_futures::{crashed_disk, open, sweep};
+use crate::polls::{crashed_disk, open, sweep};
 use crate::state::JOBS;
 
 /// Makes the call with a limit on its polls and, if that was too few, again without one.

@@ -11,5 +11,6 @@ mod damage;
 mod dropped_futures;
 mod dropped_steps;
 mod failures;
+mod polls;
 mod state;
 mod workload;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use ebbdb::{Bytes, Durability, FileOp, TraceEntry};
-use ebbdb_tests::{LOG, Sim, TABLE, has_extension, value, with_deadline};
+use ebbdb_tests::{LOG, Sim, TABLE, VALUES, has_extension, value, with_deadline};
 use fastrand::Rng;
 
 use crate::case::{case, seed};
@@ -148,7 +148,7 @@ fn the_workload_flushes_compacts_and_rolls_the_manifest() {
             assert!(stats.compaction_bytes_written > 0, "tables were only moved");
             assert!(count(FileOp::Rename, "ebb-new") >= 1, "the manifest did not roll");
             assert!(count(FileOp::Remove, LOG) >= 4 && count(FileOp::Remove, TABLE) >= 4);
-            assert!(count(FileOp::Remove, "ebv") >= 1, "no value file was reclaimed");
+            assert!(count(FileOp::Remove, VALUES) >= 1, "no value file was reclaimed");
         });
     });
 }

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, thread};
 
-use ebbdb::{Db, Durability, Operation, Options, WriteBatch};
+use ebbdb::{Db, Durability, Options, WriteBatch};
+use ebbdb_tests::model::{Model, Order};
 use ebbdb_tests::*;
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -50,20 +51,6 @@ fn nth_batch(writer: usize, number: usize) -> WriteBatch {
     }
     batch.put(count_key(writer), number.to_string());
     batch
-}
-
-fn apply(model: &mut BTreeMap<Vec<u8>, Vec<u8>>, batch: &WriteBatch) {
-    use std::ops::RangeBounds;
-    for operation in batch.iter() {
-        match operation {
-            Operation::Put { key, value, .. } => drop(model.insert(key.into(), value.into())),
-            Operation::Delete { key, .. } => drop(model.remove(key)),
-            Operation::DeleteRange { start, end, .. } => {
-                model.retain(|key, _| !RangeBounds::<[u8]>::contains(&(start, end), &key[..]));
-            }
-            other => unreachable!("{other:?}"),
-        }
-    }
 }
 
 /// Opens, writes for a while and closes, for ever, so that a kill can fall into any of these.
@@ -122,7 +109,7 @@ fn a_killed_writer_loses_no_acknowledged_write() {
         return multi_thread().block_on(write_until_killed(directory, round));
     }
     let kills = env::var("EBBDB_KILLS").map_or(40, |text| text.parse().unwrap());
-    let (disk, mut model, mut counts) = (Disk::new(), BTreeMap::new(), [0; WRITERS]);
+    let (disk, mut model, mut counts) = (Disk::new(), Model::new(Order::Bytewise), [0; WRITERS]);
     let mut phases = BTreeMap::<String, usize>::new();
     for round in 0..kills {
         let mut acknowledged = counts;
@@ -139,11 +126,10 @@ fn a_killed_writer_loses_no_acknowledged_write() {
                 let is_buffered = DURABILITIES[round % DURABILITIES.len()] == Durability::Buffered;
                 let allowed = if is_buffered { *count } else { acknowledged }..=acknowledged + 1;
                 assert!(allowed.contains(&found), "kill {round}: {found} is not in {allowed:?}");
-                (*count + 1..=found)
-                    .for_each(|number| apply(&mut model, &nth_batch(writer, number)));
+                (*count + 1..=found).for_each(|number| model.apply(&nth_batch(writer, number)));
                 *count = found;
             }
-            assert_holds(&db, &Vec::from_iter(model.clone())).await;
+            assert_holds(&db, &model.pairs()).await;
             db.close_within(Duration::ZERO).await.unwrap();
         });
     }

@@ -21,32 +21,29 @@ async fn run_out_of_room(
 ) {
     let db = Db::open_with(path, options.clone()).await.unwrap();
     set_scarce(true);
-    let Written { mut acknowledged, errors } = Writers::start(&db, 8, KIB).join().await;
-    for error in &errors {
-        let is_expected = error.io_kind() == Some(kind);
-        assert!(is_expected, "{error:?}");
+    let mut written = Writers::start(&db, 8, KIB).join().await;
+    for error in &written.errors {
+        assert_eq!(error.io_kind(), Some(kind), "{error:?}");
     }
-    assert!(!acknowledged.is_empty());
+    assert!(!written.acknowledged.is_empty());
     assert_fails!(db.put("refused", "v").await, Error::WritesSuspended { .. });
-    assert_holds(&db, &acknowledged).await;
+    assert_holds(&db, &written.acknowledged).await;
 
     if resume {
         set_scarce(false);
         db.resume().await.unwrap();
         db.put("resumed", "v").await.unwrap();
-        acknowledged.push((b"resumed".into(), b"v".into()));
+        written.acknowledged.push((b"resumed".into(), b"v".into()));
         db.close().await.unwrap();
     } else {
         db.close().await.unwrap_err();
         set_scarce(false);
     }
     let db = Db::open_with(path, options).await.unwrap();
-    let mut found = collect(db.iter()).await;
-    let count = found.len();
-    found.retain(|pair| acknowledged.binary_search(pair).is_ok());
-    assert_same(&found, &acknowledged);
-    let unknown = errors.iter().filter(|error| error.outcome_unknown() && !resume).count();
-    assert!(count - found.len() <= unknown, "a refused write was applied");
+    match resume {
+        true => assert_holds(&db, &written.acknowledged).await,
+        false => written.assert_survived_in(&db).await,
+    }
     db.close().await.unwrap();
     Db::destroy(path).await.unwrap();
 }

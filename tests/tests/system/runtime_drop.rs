@@ -22,18 +22,12 @@ fn a_runtime_dropped_mid_compaction_fails_every_writer_and_loses_nothing() {
             };
             tokio::task::spawn_blocking(shut_down).await.unwrap();
 
-            let Written { acknowledged, errors } = writers.join().await;
-            for error in &errors {
+            let written = writers.join().await;
+            for error in &written.errors {
                 assert!(matches!(root_cause(error), Error::RuntimeShutDown), "{error:?}");
             }
             assert_fails!(db.close().await, Error::RuntimeShutDown);
-
-            let mut found = collect(disk.open().await.iter()).await;
-            let count = found.len();
-            found.retain(|pair| acknowledged.binary_search(pair).is_ok());
-            assert_same(&found, &acknowledged);
-            let unknown = errors.iter().filter(|error| error.outcome_unknown()).count();
-            assert!(count - found.len() <= unknown, "a refused write was applied");
+            written.assert_survived_in(&disk.open().await).await;
         }
     });
 }

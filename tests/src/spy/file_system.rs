@@ -1,0 +1,186 @@
+//! The engine's side of a [`Spy`]: passes each call on, once the hook has allowed it.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use ebbdb_io::{File, FileLock, FileSystem, LockMode, Mount, Turn, Volume, Work};
+
+use super::{Call, Spy};
+
+/// A file system under a [`Spy`].
+#[derive(Clone, Debug)]
+pub struct Spied<F> {
+    inner: F,
+    spy: Spy,
+}
+
+impl Spy {
+    pub fn over<F: FileSystem>(&self, inner: F) -> Spied<F> {
+        Spied { inner, spy: self.clone() }
+    }
+
+    fn see(&self, call: Call, path: &Path) -> io::Result<()> {
+        let hook = self.0.hook.lock().clone();
+        hook.map_or(Ok(()), |hook| hook(call, path))
+    }
+
+    fn adopt(&self, inner: Box<dyn File>, path: &Path) -> Box<dyn File> {
+        let open = self.0.open_files.fetch_add(1, SeqCst) + 1;
+        self.0.open_files_peak.fetch_max(open, SeqCst);
+        Box::new(SpiedFile { inner, path: path.to_owned(), spy: self.clone() })
+    }
+}
+
+impl<F: FileSystem> FileSystem for Spied<F> {}
+
+impl<F: FileSystem> Mount for Spied<F> {
+    fn mount(&self) -> Arc<dyn Volume> {
+        Arc::new(Spied { inner: self.inner.mount(), spy: self.spy.clone() })
+    }
+}
+
+impl Volume for Spied<Arc<dyn Volume>> {
+    fn identity(&self) -> u64 {
+        self.inner.identity()
+    }
+
+    fn blocks(&self) -> bool {
+        self.inner.blocks()
+    }
+
+    fn turn(&self, work: Work) -> Option<Turn> {
+        self.inner.turn(work)
+    }
+
+    fn open_file_limit(&self) -> Option<u64> {
+        self.inner.open_file_limit()
+    }
+
+    fn since_epoch(&self, instant: std::time::Instant) -> Duration {
+        self.inner.since_epoch(instant)
+    }
+
+    fn time_suspended(&self) -> Duration {
+        *self.spy.0.suspended.lock()
+    }
+
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        self.inner.absolute(path)
+    }
+
+    fn canonical(&self, dir: &Path) -> io::Result<PathBuf> {
+        self.spy.see(Call::Other, dir)?;
+        self.inner.canonical(dir)
+    }
+
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        self.spy.see(Call::Create, dir)?;
+        self.inner.create_dir(dir)
+    }
+
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        self.spy.see(Call::Remove, dir)?;
+        self.inner.remove_dir(dir)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
+        self.spy.see(Call::Other, dir)?;
+        self.inner.list(dir)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        self.spy.see(Call::SyncDir, dir)?;
+        self.inner.sync_dir(dir)
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.spy.see(Call::Create, path)?;
+        Ok(self.spy.adopt(self.inner.create(path)?, path))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.spy.see(Call::Open, path)?;
+        Ok(self.spy.adopt(self.inner.open(path)?, path))
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.spy.see(Call::Remove, path)?;
+        self.inner.remove(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.spy.see(Call::Rename, to)?;
+        self.inner.rename(from, to)
+    }
+
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.spy.see(Call::Create, to)?;
+        self.inner.hard_link(from, to)
+    }
+
+    fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Box<dyn FileLock>>> {
+        self.spy.see(Call::Lock, path)?;
+        self.inner.try_lock(path, mode)
+    }
+}
+
+#[derive(Debug)]
+struct SpiedFile {
+    inner: Box<dyn File>,
+    /// The name under which it was opened.
+    path: PathBuf,
+    spy: Spy,
+}
+
+impl Drop for SpiedFile {
+    fn drop(&mut self) {
+        self.spy.0.open_files.fetch_sub(1, SeqCst);
+    }
+}
+
+impl File for SpiedFile {
+    fn size(&self) -> io::Result<u64> {
+        self.spy.see(Call::Other, &self.path)?;
+        self.inner.size()
+    }
+
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<()> {
+        self.spy.see(Call::Read, &self.path)?;
+        self.inner.read_at(buf, offset)
+    }
+
+    fn read_cached_at(&self, buf: &mut [u8], offset: u64) -> bool {
+        self.spy.see(Call::ReadCached, &self.path).is_ok() && self.inner.read_cached_at(buf, offset)
+    }
+
+    fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<()> {
+        let verdict = self.spy.see(Call::Write(buf.len()), &self.path);
+        let len = if verdict.is_ok() { buf.len() } else { buf.len() / 2 };
+        self.inner.write_at(&buf[..len], offset).and(verdict)
+    }
+
+    fn preallocate(&self, size: u64) -> io::Result<()> {
+        self.spy.see(Call::Resize, &self.path)?;
+        self.inner.preallocate(size)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.spy.see(Call::Resize, &self.path)?;
+        self.inner.truncate(size)
+    }
+
+    fn start_writeback(&self, offset: u64, len: u64) {
+        if self.spy.see(Call::Other, &self.path).is_ok() {
+            self.inner.start_writeback(offset, len);
+        }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.spy.see(Call::Sync, &self.path)?;
+        self.inner.sync()
+    }
+}
