@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
-use std::{env, fs};
 
 use ebbdb::{Append, Db, Durability, Error, Keyspace, Options, SimFs, Work, WriteBatch};
 use ebbdb_tests::*;
@@ -164,13 +163,8 @@ async fn check(sample: &SimFs) {
 fn the_sample_of_every_released_format_opens_whole() {
     run(async || {
         for format in ["format-1"] {
-            let disk = SimFs::new(0);
-            for (name, bytes) in
-                dir_image(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(format))
-            {
-                disk.write(Path::new("/db").join(name), bytes).unwrap();
-            }
-            check(&disk).await;
+            let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(format);
+            check(&load_fixture(&dir)).await;
         }
     });
 }
@@ -180,15 +174,6 @@ fn what_this_code_writes_opens_the_same() {
     run(async || {
         let disk = write_sample().await;
         check(&disk).await;
-        if let Some(target) = env::var_os("EBBDB_WRITE_FIXTURE") {
-            fs::create_dir(&target).unwrap();
-            for path in disk.files() {
-                fs::write(
-                    Path::new(&target).join(path.file_name().unwrap()),
-                    disk.read(&path).unwrap(),
-                )
-                .unwrap();
-            }
-        }
+        store_fixture_if_asked(&disk);
     });
 }

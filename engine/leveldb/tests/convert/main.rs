@@ -29,9 +29,8 @@ async fn contents(dir: &Path) -> Pairs {
 }
 
 async fn export_pairs(pairs: &Pairs, target: &Path) {
-    let (db, mut batch) = (Db::open_in_memory().await.unwrap(), WriteBatch::new());
-    pairs.iter().for_each(|(key, value)| _ = batch.put(key, value));
-    db.write(batch).await.unwrap();
+    let db = Db::open_in_memory().await.unwrap();
+    db.write(WriteBatch::from_iter(pairs)).await.unwrap();
     assert_eq!(export(&db, target).await.unwrap().pairs, pairs.len() as u64);
 }
 

@@ -3,10 +3,10 @@
 //! For a new format, `EBBDB_WRITE_FIXTURE=DIRECTORY cargo test fixture::` stores what this code writes.
 
 use std::path::Path;
-use std::{env, fs};
 
 use ebbdb::SimFs;
 use ebbdb_raft::Request;
+use ebbdb_tests::{load_fixture, store_fixture_if_asked};
 use openraft::RaftLogReader;
 use openraft::entry::RaftEntry;
 use openraft::storage::{RaftLogStorage, RaftStateMachine};
@@ -57,15 +57,8 @@ async fn check(disk: &SimFs) {
 
 #[tokio::test]
 async fn the_sample_of_every_released_format_opens_whole() {
-    let disk = SimFs::new(0);
-    for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"))
-        .unwrap()
-        .map(Result::unwrap)
-    {
-        disk.write(Path::new("/db").join(file.file_name()), fs::read(file.path()).unwrap())
-            .unwrap();
-    }
-    check(&disk).await;
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1");
+    check(&load_fixture(&dir)).await;
 }
 
 #[tokio::test]
@@ -81,14 +74,5 @@ async fn what_this_code_writes_opens_the_same() {
     disk.write(SENT, sent_snapshot(history()).await).unwrap();
 
     check(&disk.fork(0)).await;
-    if let Some(target) = env::var_os("EBBDB_WRITE_FIXTURE") {
-        fs::create_dir(&target).unwrap();
-        for path in disk.files() {
-            fs::write(
-                Path::new(&target).join(path.file_name().unwrap()),
-                disk.read(&path).unwrap(),
-            )
-            .unwrap();
-        }
-    }
+    store_fixture_if_asked(&disk);
 }

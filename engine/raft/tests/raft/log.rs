@@ -1,7 +1,8 @@
 use std::io::ErrorKind;
 
-use ebbdb::{Comparator, Db, Fault, FileOp, SimFs, Work};
+use ebbdb::{Db, Fault, FileOp, SimFs, Work};
 use ebbdb_raft::{LogStore, Request};
+use ebbdb_tests::{Reverse, seeds, until_quiet};
 use futures_util::FutureExt;
 use openraft::RaftLogReader;
 use openraft::entry::RaftEntry;
@@ -44,8 +45,7 @@ async fn an_append_is_readable_at_once_and_reported_after_its_sync() {
 
 #[tokio::test(start_paused = true)]
 async fn a_report_covers_unsynced_writes_before_it() {
-    for seed in 0..20 {
-        println!("seed {seed}");
+    for seed in seeds(20) {
         let disk = SimFs::new(seed);
         let (_db, mut log, _) = open(&disk).await.unwrap();
         log.save_committed(Some(id(1, 7))).await.unwrap();
@@ -100,8 +100,7 @@ async fn after_a_failed_write_no_later_one_leaves_a_hole() {
 
 #[tokio::test(start_paused = true)]
 async fn an_earlier_store_cannot_write_behind_its_successor() {
-    for seed in 0..20 {
-        println!("seed {seed}");
+    for seed in seeds(20) {
         let (db, mut old, _) = open(&SimFs::new(seed)).await.unwrap();
         for index in 0..seed {
             drop(append(&mut old, puts(1, index..index + 1)).await.unwrap());
@@ -154,16 +153,6 @@ async fn a_hole_and_an_entry_of_other_types_are_errors() {
 
 #[tokio::test(start_paused = true)]
 async fn open_refuses_a_bad_name_a_comparator_and_a_newer_format() {
-    struct Reverse;
-    impl Comparator for Reverse {
-        fn name(&self) -> &str {
-            "reverse"
-        }
-
-        fn compare(&self, a: &[u8], b: &[u8]) -> std::cmp::Ordering {
-            b.cmp(a)
-        }
-    }
     let reversed = Db::open_with("/db", options(&SimFs::new(0)).comparator(Reverse)).await.unwrap();
     assert_refused(Log::open(&reversed, GROUP).await, ErrorKind::InvalidInput, "comparator");
 

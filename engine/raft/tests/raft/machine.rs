@@ -4,6 +4,7 @@ use std::pin::pin;
 use bytes::Bytes;
 use ebbdb::{Db, SimFs};
 use ebbdb_raft::Request;
+use ebbdb_tests::{TABLE, has_extension, until_quiet};
 use futures_util::{FutureExt, TryStreamExt};
 use openraft::RaftSnapshotBuilder;
 use openraft::storage::RaftStateMachine;
@@ -61,10 +62,7 @@ async fn a_snapshot_is_stored_while_it_is_still_being_sent() {
     let mut receiving = Box::pin(machine.receive_snapshot(far.take(1 << 20).chain(stalled)));
     tokio::select! { biased; _ = &mut receiving => panic!("it ended early"), () = until_quiet() => {} }
     assert!(!sending.is_finished());
-    assert!(
-        disk.files().iter().filter(|path| path.extension().is_some_and(|end| end == "ebt")).count()
-            > 5
-    );
+    assert!(disk.files().iter().filter(|path| has_extension(path, TABLE)).count() > 5);
 
     drop(receiving);
     assert_eq!(sending.await.unwrap().unwrap_err().kind(), ErrorKind::BrokenPipe);

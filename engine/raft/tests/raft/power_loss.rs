@@ -3,6 +3,7 @@
 use std::io;
 
 use ebbdb::{Fault, SimFs};
+use ebbdb_tests::until_quiet;
 use futures_util::FutureExt;
 use openraft::storage::{RaftLogStorage, RaftStateMachine};
 use openraft::{RaftLogReader, RaftSnapshotBuilder, StorageHelper};

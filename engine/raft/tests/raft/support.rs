@@ -104,11 +104,6 @@ pub async fn generations(db: &Db) -> usize {
     db.keyspaces().await.unwrap().iter().filter(|name| name.starts_with("raft.data/")).count()
 }
 
-/// Under paused time, the clock moves only when no task can.
-pub async fn until_quiet() {
-    tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-}
-
 #[track_caller]
 pub fn assert_refused<T>(result: io::Result<T>, kind: io::ErrorKind, cause: &str) {
     let error = result.err().expect("it was not refused");
