@@ -120,6 +120,16 @@ pub enum Error {
         reason: String,
     },
 
+    /// A [`CompactionFilter`](crate::CompactionFilter) failed or panicked. The entry was kept as it is.
+    #[error("the compaction filter failed: {reason}")]
+    #[non_exhaustive]
+    Filter {
+        /// The key that it was given.
+        key: Bytes,
+        /// What the filter said.
+        reason: String,
+    },
+
     /// A [`Watch`](crate::Watch) has missed changes, and has ended.
     #[error("the watch fell behind and missed changes; start again from a snapshot")]
     Lagged,
@@ -192,6 +202,16 @@ pub enum Error {
         reason: String,
     },
 
+    /// The encryption key is wrong or missing, or the database is not encrypted. No file was changed.
+    #[error("cannot open {}: {reason}", path.display())]
+    #[non_exhaustive]
+    EncryptionKey {
+        /// The directory, or the file that shows it.
+        path: PathBuf,
+        /// Which of those it is.
+        reason: &'static str,
+    },
+
     /// The database was opened outside a Tokio runtime.
     #[error("no Tokio runtime is running here; open inside one, or pass Options::runtime")]
     NoRuntime,
@@ -235,6 +255,13 @@ impl Error {
 
     pub(crate) fn corruption(file: &Path, offset: u64, reason: impl Into<String>) -> Self {
         Self::Corruption { file: file.to_owned(), offset, reason: reason.into() }
+    }
+
+    pub(crate) fn lacks_cargo_feature(path: &Path, name: &str) -> Self {
+        let reason = format!(
+            "it uses the feature {name:?}, which this build lacks; build with the cargo feature of that name"
+        );
+        Self::Incompatible { path: path.to_owned(), reason }
     }
 
     /// Tells damage, which becomes the inner error, from every other failure.
@@ -315,6 +342,7 @@ impl From<Error> for io::Error {
             | Error::InvalidOption { .. }
             | Error::InvalidArgument { .. } => ErrorKind::InvalidInput,
             Error::Locked { .. } => ErrorKind::ResourceBusy,
+            Error::EncryptionKey { .. } => ErrorKind::PermissionDenied,
             Error::NotFound { .. } | Error::KeyspaceNotFound { .. } => ErrorKind::NotFound,
             Error::AlreadyExists { .. } | Error::KeyspaceExists { .. } => ErrorKind::AlreadyExists,
             _ => error.io_kind().unwrap_or(ErrorKind::Other),

@@ -15,6 +15,13 @@ pub enum Health {
         /// What they wait for.
         reason: Stall,
     },
+    /// Calls go ahead, but a [`CompactionFilter`](crate::CompactionFilter) has failed, and entries have
+    /// been kept that it might have changed. [`Db::resume`](crate::Db::resume) acknowledges that.
+    #[non_exhaustive]
+    Degraded {
+        /// The first failure.
+        cause: Error,
+    },
     /// Writes are refused until [`Db::resume`](crate::Db::resume) or, on a full disk, until there is
     /// room. If the engine has panicked or lost its runtime, every call is refused for good.
     #[non_exhaustive]
@@ -30,7 +37,9 @@ impl Health {
     /// Whether a change from `self` to `other` is worth telling.
     pub(crate) fn differs_from(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Working, Self::Working) | (Self::Closed, Self::Closed) => false,
+            (Self::Working, Self::Working)
+            | (Self::Degraded { .. }, Self::Degraded { .. })
+            | (Self::Closed, Self::Closed) => false,
             (Self::Stalled { reason }, Self::Stalled { reason: other }) => reason != other,
             (Self::Failed { cause }, Self::Failed { cause: other }) => {
                 cause.to_string() != other.to_string()

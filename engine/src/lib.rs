@@ -20,7 +20,8 @@
 //! `.await`, and whatever outlives a close fails with [`Error::Closed`]. Code with no
 //! runtime can use [`blocking::Db`].
 //!
-//! The feature `metrics` reports counters and gauges through the `metrics` crate.
+//! Cargo features, all off by default: `encryption` encrypts the files, `zstd` compresses them further,
+//! and `metrics` reports counters and gauges through the `metrics` crate.
 #![warn(missing_docs)]
 
 // Imports point down this list, paragraph by paragraph. A test checks it.
@@ -61,6 +62,7 @@ mod clock;
 
 mod counters;
 mod encoding;
+mod encryption;
 
 mod callback;
 mod health;
@@ -74,6 +76,7 @@ mod sync;
 pub use bytes::Bytes;
 pub use ebbdb_io::{Fault, FileOp, FileSystem, Hold, OsFs, SimFs, TraceEntry, Work};
 
+pub use crate::admin::live_files::LiveFile;
 pub use crate::admin::repair::{Damage, Doubt, Inspection, Repair, Verification};
 pub use crate::cache::MemoryBudget;
 pub use crate::clock::{Clock, Expiry};
@@ -83,9 +86,12 @@ pub use crate::encoding::order::Comparator;
 pub use crate::error::{Error, Result};
 pub use crate::handles::{
     Change, Changes, Changeset, Commit, Conflict, Cursor, Db, Iter, KeyRange, Keys, Keyspace,
-    KeyspaceBatch, Operation, Position, Prefix, Snapshot, TransactOptions, Transaction, Watch,
-    WriteBatch,
+    KeyspaceBatch, LiveFiles, Operation, Position, Prefix, Restore, Snapshot, TransactOptions,
+    Transaction, Watch, WriteBatch,
 };
 pub use crate::health::Health;
-pub use crate::options::{Compression, Durability, Options, WriteOptions};
+pub use crate::options::{
+    CompactionFilter, Compression, Decision, Durability, FilterEntry, KeyspaceOptions, Options,
+    WriteOptions,
+};
 pub use crate::stats::{Estimate, LevelStats, Stall, Stats};

@@ -59,6 +59,9 @@ struct WriteStatus {
 struct State {
     phase: Phase,
     writes: WriteStatus,
+    /// The first failure of a compaction filter since the last `resume`.
+    filter_failure: Option<Error>,
+    filter_failures: u64,
     health_changes: u64,
     listeners: Vec<Waker>,
 }
@@ -80,7 +83,10 @@ impl State {
                 Health::Failed { cause: cause.clone() }
             }
             (_, _, Some(reason)) => Health::Stalled { reason },
-            _ => Health::Working,
+            _ => self
+                .filter_failure
+                .clone()
+                .map_or(Health::Working, |cause| Health::Degraded { cause }),
         }
     }
 }
@@ -232,6 +238,27 @@ impl Status {
     pub fn clear_background_error(&self) {
         self.update_and_wake(|state| state.writes.background_error = None);
         tracing::info!("writes are resumed");
+    }
+
+    pub fn record_filter_failure(&self, error: Error) {
+        if self.filter_failures().1.is_none() {
+            // Not the reason, which may quote a key or a value.
+            tracing::warn!("a compaction filter has failed; health() tells why");
+        }
+        self.update(|state| {
+            state.filter_failures += 1;
+            state.filter_failure.get_or_insert(error);
+        });
+    }
+
+    /// How many there have been, and the first that has not been acknowledged.
+    pub fn filter_failures(&self) -> (u64, Option<Error>) {
+        let state = self.state.lock();
+        (state.filter_failures, state.filter_failure.clone())
+    }
+
+    pub fn clear_filter_failure(&self) {
+        self.update(|state| state.filter_failure = None);
     }
 
     pub fn set_stall(&self, stall: Option<Stall>) {

@@ -16,7 +16,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::files::Env;
 use crate::files::dir_state::{self, DirState};
 use crate::files::directory::Directory;
-use crate::files::names::{FileName, LOCK, NEW_MANIFEST, READERS, UNFINISHED};
+use crate::files::names::{FileName, LOCK, NEW_MANIFEST, READERS, SPARE_KEY, UNFINISHED};
 use crate::lifecycle::Engine;
 use crate::lifecycle::recovery::flush_replayed;
 use crate::memtable::Memtable;
@@ -76,7 +76,7 @@ impl Checkpoint {
                 .versions
                 .changes
                 .history()
-                .map(|history| history.for_copy(last_seq).into()),
+                .map(|history| history.for_copy(last_seq..=last_seq).into()),
             status: Arc::clone(&reads.status),
             path: path.to_owned(),
         })
@@ -96,7 +96,8 @@ impl Checkpoint {
         target.sync()?;
         // Someone may have opened a database here, or finished a checkpoint, since `check_free`.
         let locked = target.lock(LOCK).and_then(|lock| {
-            let is_taken = dir_state::survey(target)? == DirState::Database;
+            let is_taken =
+                matches!(dir_state::survey(target)?, DirState::Database | DirState::Restoring);
             if is_taken { Err(Error::AlreadyExists { path: self.path.clone() }) } else { Ok(lock) }
         });
         let filled = match &locked {
@@ -116,7 +117,9 @@ impl Checkpoint {
         let is_marked = names.iter().any(|name| name == UNFINISHED);
         let is_leftover = |name: &OsString| {
             FileName::parse(name).is_some()
-                || [UNFINISHED, LOCK, READERS, NEW_MANIFEST].iter().any(|own| name == own)
+                || [UNFINISHED, LOCK, READERS, NEW_MANIFEST, SPARE_KEY]
+                    .iter()
+                    .any(|own| name == own)
         };
         // The root of a fresh volume has `lost+found`.
         if names.iter().all(|name| name == "lost+found" || is_marked && is_leftover(name)) {

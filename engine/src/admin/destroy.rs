@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::files::names::{FileId, LOCK, READERS, UNFINISHED};
+use crate::files::names::{FileId, LOCK, READERS, RESTORING, UNFINISHED};
 use crate::lifecycle::Session;
 use crate::options::Options;
 
@@ -21,6 +21,7 @@ async fn remove_files(session: Session) -> Result<()> {
         }
         directory.remove_database()?;
         directory.remove(UNFINISHED)?;
+        directory.remove(RESTORING)?;
         directory.remove_locks()?;
         drop(locks); // Windows removes no directory in which a file is open.
         directory.remove_self();

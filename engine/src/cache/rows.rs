@@ -2,7 +2,7 @@
 //!
 //! A hit replaces a search of every sorted run with a few cache lines, and writes none of them. Writes
 //! never touch it. It lies under the memtables, and a row counts only for the `last_seq` of the version
-//! that it was read from, so a flush or an ingest empties it at no cost and a compaction keeps it.
+//! that it was read from, so a flush or an ingest empties it at no cost. So does a compaction filter.
 //!
 //! One miss in [`MISSES_PER_ADMISSION`] is admitted, in a random place of its set. So a key is present
 //! in proportion to how often it is read, and reads that never repeat pay for few copies.

@@ -1,13 +1,14 @@
 //! The task that runs compactions: one at a time, each in [ranges](super::subcompactions) side by side.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use ebbdb_io::Work;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
+use super::filtering::Filtering;
 use super::garbage::Ledger;
 use super::manual::ManualCompaction;
 use super::plan::{Compaction, Planner};
@@ -180,7 +181,7 @@ impl Compactor {
         let Scheduler { status, versions, manual_requests, .. } = &*Arc::clone(&self.scheduler);
         let next_request = || {
             let request = manual_requests.lock().pop_front()?;
-            Some((ManualCompaction::new(request.span, &versions.current().version), request.reply))
+            Some((ManualCompaction::new(request.span, &versions.current()), request.reply))
         };
         let Some((mut manual, reply)) = self.manual.take().or_else(next_request) else {
             return Ok(false);
@@ -236,15 +237,17 @@ impl Compactor {
         let Compaction { output_level, is_trivial_move, .. } = compaction;
         let (removed, read_bytes) =
             (Vec::from_iter(compaction.tables().cloned()), compaction.input_bytes());
+        let is_filtered = Arc::new(AtomicBool::new(false));
         let (edit, read_bytes, written_bytes) = if is_trivial_move {
             let added = removed.iter().map(|table| (output_level, Arc::clone(table))).collect();
             (VersionEdit { added, ..VersionEdit::default() }, 0, 0)
         } else {
-            let tables = self.rewrite(compaction).await?;
+            let tables = self.rewrite(compaction, &is_filtered).await?;
             let written_bytes = tables.iter().map(NewTable::file_bytes).sum();
             (VersionEdit::adding(output_level, tables), read_bytes, written_bytes)
         };
-        self.writer.log_and_apply(VersionEdit { removed, ..edit }, Cause::Compaction).await?;
+        let cause = Cause::Compaction { is_filtered: is_filtered.load(SeqCst) };
+        self.writer.log_and_apply(VersionEdit { removed, ..edit }, cause).await?;
 
         let counters = &versions.env.counters;
         counters.compaction_bytes_read.add(read_bytes);
@@ -256,7 +259,11 @@ impl Compactor {
     }
 
     /// Merges the inputs into new tables, with a job for each range.
-    async fn rewrite(&self, compaction: Compaction) -> Cancellable<Vec<NewTable>> {
+    async fn rewrite(
+        &self,
+        compaction: Compaction,
+        is_filtered: &Arc<AtomicBool>,
+    ) -> Cancellable<Vec<NewTable>> {
         let Scheduler { versions, allowance, .. } = &*self.scheduler;
         let Env { config, cache, .. } = &*versions.env;
         let grant = allowance.grant(&versions.current(), config, compaction.level == 0);
@@ -269,6 +276,7 @@ impl Compactor {
         let jobs = ranges.into_iter().enumerate().map(|(index, range)| {
             let (scheduler, compaction, progress) =
                 (Arc::clone(&self.scheduler), Arc::clone(&compaction), &progress);
+            let filtering = Filtering::new(&scheduler.reads, Arc::clone(is_filtered));
             let start = move || {
                 let (current, part) =
                     (scheduler.versions.current(), (&*compaction, range.as_ref()));
@@ -277,6 +285,7 @@ impl Compactor {
                     part,
                     &current.version,
                     scheduler.retention(),
+                    filtering,
                 )
             };
             let note_progress = move |done| {

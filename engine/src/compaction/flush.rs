@@ -78,7 +78,7 @@ impl Flusher {
         self.writer
             .log_and_apply(
                 VersionEdit::adding(0, tables),
-                Cause::Flush { immutable, spare, archived },
+                Cause::Flush { immutable, spare: Box::new(spare), archived },
             )
             .await?;
         env.counters.flush_bytes_written.add(bytes);

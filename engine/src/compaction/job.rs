@@ -12,6 +12,7 @@ use std::sync::Arc;
 use ebbdb_io::Work;
 use tokio_util::sync::CancellationToken;
 
+use super::filtering::Filtering;
 use super::output::CompactionOutput;
 use super::plan::Compaction;
 use super::rate_limit::RateLimit;
@@ -57,6 +58,24 @@ struct KeyState {
     next_tombstone: SeqNo,
     /// A range tombstone that becomes a point delete if an older version is kept.
     pending_delete: Option<SeqNo>,
+    /// Whether newer operands rest on the next version, which is then not for a filter to change.
+    has_kept_operands: bool,
+}
+
+impl KeyState {
+    #[inline]
+    fn keep(
+        &self,
+        output: &mut CompactionOutput,
+        key: &[u8],
+        seq: SeqNo,
+        content: Content<'_>,
+    ) -> Result<usize> {
+        match self.settled_stripe.is_some() {
+            false if !self.has_kept_operands => output.keep_newest(key, seq, content),
+            is_shadowed => output.keep(key, seq, content, is_shadowed),
+        }
+    }
 }
 
 pub(crate) struct CompactionJob {
@@ -97,11 +116,12 @@ impl CompactionJob {
     }
 
     /// Of the part of `compaction` that lies in `range`, if there is one.
-    pub fn of_tables(
+    pub(super) fn of_tables(
         env: &Arc<Env>,
         (compaction, range): (&Compaction, Option<&Span>),
         version: &Arc<Version>,
         retention: Retention,
+        filtering: Option<Filtering>,
     ) -> Result<Box<Self>> {
         let (Compaction { level, inputs, overlapped, .. }, order) = (compaction, &env.config.order);
         let mut runs =
@@ -112,7 +132,8 @@ impl CompactionJob {
         }
         let iter = MergingIter::new(order, [], &runs, Caching::Bypass);
         let entries = compaction.tables().map(|table| table.properties.entries).sum();
-        let output = CompactionOutput::new(env, version, retention, Some(compaction));
+        let mut output = CompactionOutput::new(env, version, retention, Some(compaction));
+        output.filtering = filtering;
         Self::new(iter, TombstoneMerger::of_runs(&runs, range, order), range, entries, output)
     }
 
@@ -251,7 +272,7 @@ impl CompactionJob {
             let touched = output.resolve_touch(entry, memtable.as_ref())?;
             let content = touched.as_ref().map_or(content, Base::content);
             effort += touched.as_ref().map_or(0, |_| TOUCH_EFFORT_BYTES + content.inline_bytes());
-            effort += output.keep(entry.key, seq, content, state.settled_stripe.is_some())?;
+            effort += state.keep(output, entry.key, seq, content)?;
         }
         state.settled_stripe = Some(stripe);
         self.step().map(|()| effort)
@@ -298,7 +319,8 @@ impl CompactionJob {
         let now = retention.read_points[stripe].now;
         let base =
             base.map(|base| base.load(now, &version.blobs, env, ReadTier::Disk)).transpose()?;
-        let folded = base.map(|base| env.config.operator.fold(&self.key, base, &operands, now));
+        let folded = base
+            .map(|base| env.config.operator_at(&self.key).fold(&self.key, base, &operands, now));
 
         let mut effort =
             operands.iter().map(|operand| operand.bytes.len() + ENTRY_EFFORT_BYTES).sum();
@@ -307,11 +329,12 @@ impl CompactionJob {
             Some(Ok(Value { bytes, deadline, .. })) => {
                 let content = Content::Value { bytes: &bytes, deadline };
                 effort +=
-                    bytes.len() + self.output.keep(&self.key, seqs[0], content, is_shadowed)?;
+                    bytes.len() + self.state.keep(&mut self.output, &self.key, seqs[0], content)?;
                 self.state.settled_stripe = Some(stripe);
             }
             // What the operator refuses is kept as it is, base and all, for reads to report.
             None | Some(Err(Error::Merge { .. })) => {
+                self.state.has_kept_operands = true;
                 for (seq, Operand { bytes, written }) in seqs.into_iter().zip(&operands) {
                     let content = Content::Operand { bytes, written: *written };
                     self.output.keep(&self.key, seq, content, is_shadowed || stripe > 0)?;

@@ -6,8 +6,10 @@ use super::plan::Planner;
 use super::policy::{Job, of_level0};
 use crate::encoding::entry::{SeqNo, Time};
 use crate::encoding::span::{Cut, Span};
+use crate::files::names::FileId;
 use crate::table::Table;
-use crate::version::{LAST_LEVEL, LEVEL_COUNT, Version, overlap};
+use crate::version::super_version::SuperVersion;
+use crate::version::{LAST_LEVEL, LEVEL_COUNT, overlap};
 
 /// Steps are kept short, since automatic compactions run only between them.
 const INPUTS_MAX: usize = 8;
@@ -17,14 +19,22 @@ pub(super) struct ManualCompaction {
     span: Span,
     /// Later writes are left alone, so that the steps end while writers go on.
     last_seq: SeqNo,
+    /// Tables from this number on were written after the call, and so with today's filters and compression.
+    first_new: FileId,
     level: usize,
     /// Where in `level` the next step begins.
     resume_at: Cut,
 }
 
 impl ManualCompaction {
-    pub fn new(span: Span, version: &Version) -> Self {
-        Self { resume_at: span.start.clone(), span, last_seq: version.last_seq, level: 1 }
+    pub fn new(span: Span, tree: &SuperVersion) -> Self {
+        Self {
+            resume_at: span.start.clone(),
+            span,
+            last_seq: tree.version.last_seq,
+            first_new: tree.env.next_file(),
+            level: 1,
+        }
     }
 
     /// `None` when it is done.
@@ -44,6 +54,7 @@ impl ManualCompaction {
                 table.properties.reclaimable_bytes > 0
                     || table.properties.expiry.expired_bytes(now) > 0
                     || planner.uses_sparse_blobs(table)
+                    || table.id() < self.first_new && planner.lacks_last_level_form(table)
             };
             let inputs = match level {
                 LAST_LEVEL => tables.iter().find(has_garbage).map_or(&[][..], std::slice::from_ref),

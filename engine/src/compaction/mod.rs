@@ -6,6 +6,7 @@
 mod allowance;
 mod cleaner;
 mod compactor;
+mod filtering;
 mod flush;
 mod garbage;
 mod job;

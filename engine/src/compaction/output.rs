@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::filtering::Filtering;
 use super::plan::Compaction;
 use super::retention::Retention;
 use crate::encoding::entry::{Content, Entry, Kind, SeqNo, Time};
@@ -11,9 +12,10 @@ use crate::error::Result;
 use crate::files::names::FileId;
 use crate::files::{Env, ReadTier};
 use crate::memtable::Memtable;
+use crate::options::Decision;
 use crate::read::lookup::{Base, resolve_touch};
-use crate::table::{GarbageEstimate, NewTable, SAMPLED_KEY_BYTES_MAX, TableBuilder};
-use crate::version::{SortedRun, Version};
+use crate::table::{Destination, GarbageEstimate, NewTable, SAMPLED_KEY_BYTES_MAX, TableBuilder};
+use crate::version::{LAST_LEVEL, SortedRun, Version};
 
 /// How many full tables of the next level one table may overlap, which bounds its own compaction.
 const OVERLAP_TABLES_MAX: u64 = 12;
@@ -30,6 +32,8 @@ pub(super) struct CompactionOutput {
     pub env: Arc<Env>,
     pub version: Arc<Version>,
     pub retention: Retention,
+    pub filtering: Option<Filtering>,
+    destination: Destination,
     /// The sorted runs under the output.
     pub below: Vec<SortedRun>,
     /// The blob files whose values move out, sorted.
@@ -60,6 +64,11 @@ impl CompactionOutput {
             env: Arc::clone(env),
             version: Arc::clone(version),
             retention,
+            filtering: None,
+            destination: match compaction.map(|compaction| compaction.output_level) {
+                Some(LAST_LEVEL) => Destination::LastLevel,
+                _ => Destination::UpperLevel,
+            },
             below: compaction.map_or(&version.runs, |compaction| &compaction.below).clone(),
             evacuated: compaction
                 .map(|compaction| Arc::clone(&compaction.evacuated))
@@ -98,6 +107,22 @@ impl CompactionOutput {
         }
     }
 
+    /// As `keep`, but the filter has its say on a key's newest version.
+    #[inline]
+    pub fn keep_newest(&mut self, key: &[u8], seq: SeqNo, content: Content<'_>) -> Result<usize> {
+        let Some(filtering) = &mut self.filtering else {
+            return self.keep(key, seq, content, false);
+        };
+        let now = self.retention.read_points.last().map_or(Time::UNREAD, |present| present.now);
+        let (decision, read_bytes) = filtering.decide(key, content, now, &self.version.blobs);
+        let content = match &decision {
+            Decision::Keep => content,
+            Decision::Drop => Content::Delete,
+            Decision::Replace(bytes) => Content::Value { bytes, deadline: content.deadline() },
+        };
+        Ok(read_bytes + content.inline_bytes() + self.keep(key, seq, content, false)?)
+    }
+
     /// Writes a version that some reader can see. `is_shadowed` says that only snapshots do. Returns
     /// the size of a large value that it has moved.
     #[inline]
@@ -134,7 +159,7 @@ impl CompactionOutput {
             Some(builder) => builder,
             none => {
                 self.overlap_bytes = 0;
-                none.insert(TableBuilder::create(&self.env)?)
+                none.insert(TableBuilder::create(&self.env, self.destination)?)
             }
         };
         let bytes = builder.add(key, seq, content)?;
@@ -238,7 +263,7 @@ impl CompactionOutput {
         let builder = match self.builder.take() {
             Some(builder) => builder,
             None if self.tombstones.is_empty() => return Ok(()),
-            None => TableBuilder::create(&self.env)?,
+            None => TableBuilder::create(&self.env, self.destination)?,
         };
         let none = RangeTombstones::new(self.env.config.order.clone());
         let (tombstones, mut garbage) =

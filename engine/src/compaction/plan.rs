@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use super::garbage::{Garbage, Ledger};
 use crate::encoding::entry::ReadPoint;
+use crate::encoding::key::KeyspaceId;
 use crate::encoding::span::Span;
 use crate::files::names::FileId;
 use crate::files::reserve::Room;
 use crate::options::Config;
 use crate::table::Table;
-use crate::version::{SortedRun, Version, is_run, overlap};
+use crate::version::{LAST_LEVEL, SortedRun, Version, is_run, overlap};
 
 /// A table under this part of the full size is merged with its neighbours instead of being kept.
 const SMALL_TABLE_DIVISOR: u64 = 8;
@@ -130,6 +131,16 @@ impl<'a> Planner<'a> {
         self.evacuated = ids.into();
     }
 
+    /// Whether writing `table` to the last level would apply a filter to it, or another compression.
+    pub fn lacks_last_level_form(&self, table: &Table) -> bool {
+        let (config, span) = (self.config, table.span());
+        let ids = KeyspaceId::starting_at(&span.start.key)..=KeyspaceId::starting_at(&span.end.key);
+        let wants_zstd =
+            config.any_keyspace(ids.clone(), |id| config.layout_of(id).compression.is_zstd());
+        wants_zstd != table.properties.uses_zstd
+            || config.has_filters && config.any_keyspace(ids, |id| config.filter_of(id).is_some())
+    }
+
     pub fn uses_sparse_blobs(&self, table: &Table) -> bool {
         table.properties.blobs.keys().any(|id| self.evacuated.binary_search(id).is_ok())
     }
@@ -154,8 +165,11 @@ impl<'a> Planner<'a> {
 
         let mut sorted = inputs.to_vec();
         sorted.sort_by(|a, b| order.compare_cuts(&a.span().start, &b.span().start));
-        let is_tidy =
-            |table: &Arc<Table>| !is_small(table) && table.properties.reclaimable_bytes == 0;
+        let is_tidy = |table: &Arc<Table>| {
+            !is_small(table)
+                && table.properties.reclaimable_bytes == 0
+                && (output_level < LAST_LEVEL || !self.lacks_last_level_form(table))
+        };
         let is_trivial_move = hull.is_some()
             && overlapped.is_empty()
             && inputs.iter().all(is_tidy)

@@ -44,6 +44,7 @@ pub(super) struct Progress {
 pub(crate) struct Scheduler {
     pub(super) status: Arc<Status>,
     pub versions: Arc<VersionSet>,
+    pub(super) reads: Arc<ReadState>,
     pub(super) snapshots: Arc<SnapshotList>,
     pub(super) triggers: Arc<CompactionTriggers>,
     pub allowance: WriteAllowance,
@@ -63,10 +64,11 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(reads: &ReadState, leader: Waker) -> Arc<Self> {
+    pub fn new(reads: &Arc<ReadState>, leader: Waker) -> Arc<Self> {
         Arc::new(Self {
             status: Arc::clone(&reads.status),
             versions: Arc::clone(&reads.versions),
+            reads: Arc::clone(reads),
             snapshots: Arc::clone(&reads.snapshots),
             triggers: Arc::clone(&reads.triggers),
             allowance: WriteAllowance::new(),

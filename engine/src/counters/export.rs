@@ -35,6 +35,7 @@ impl Keys {
             Health::Stalled { .. } => 1,
             Health::Failed { .. } => 2,
             Health::Closed => 3,
+            Health::Degraded { .. } => 4,
         };
         set(&self.health, value);
         self.counters.iter().for_each(|key| increment(key, 0));
@@ -72,7 +73,11 @@ pub(crate) fn register(counters: &Counters, path: &Path) {
         key(name)
     };
     counters.exported.get_or_init(|| Keys {
-        health: gauge("ebbdb_health", Count, "0 working, 1 stalled, 2 failed, 3 closed"),
+        health: gauge(
+            "ebbdb_health",
+            Count,
+            "0 working, 1 stalled, 2 failed, 3 closed, 4 degraded",
+        ),
         gauges: [
             gauge("ebbdb_memtable_bytes", Bytes, "Memory in memtables"),
             gauge("ebbdb_cache_bytes", Bytes, "Memory in cached blocks and indexes"),

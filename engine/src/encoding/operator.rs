@@ -95,12 +95,30 @@ pub(crate) struct Operand {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Operator(pub Option<Arc<dyn MergeOperator>>);
+pub(crate) enum Operator {
+    #[default]
+    None,
+    Set(Arc<dyn MergeOperator>),
+    /// Stored operands need the operator of this name, which is not given.
+    Missing(Arc<str>),
+}
 
 impl Operator {
+    pub fn new(operator: impl MergeOperator) -> Self {
+        Self::Set(Arc::new(operator))
+    }
+
+    pub fn is_set(&self) -> bool {
+        matches!(self, Self::Set(_))
+    }
+
     /// Empty if there is none.
     pub fn name(&self) -> &str {
-        self.0.as_deref().map_or("", MergeOperator::name)
+        match self {
+            Self::None => "",
+            Self::Set(operator) => operator.name(),
+            Self::Missing(name) => name,
+        }
     }
 
     pub fn apply(
@@ -110,9 +128,9 @@ impl Operator {
         operand: &[u8],
     ) -> Result<Vec<u8>> {
         let failed = |reason| Error::Merge { key: user_key.to_vec().into(), reason };
-        let operator = self.0.as_ref().ok_or_else(|| {
-            failed("there is no operator; set Options::merge_operator".to_owned())
-        })?;
+        let Self::Set(operator) = self else {
+            return Err(failed("there is no operator; set Options::merge_operator".to_owned()));
+        };
         let merge = || operator.merge(user_key, value, operand).map_err(|error| error.to_string());
         let merged = callback::call("merge operator", merge).map_err(|panic| panic.to_string());
         match merged.flatten().map_err(failed)? {

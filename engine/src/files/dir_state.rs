@@ -6,8 +6,9 @@ use std::path::Path;
 use ebbdb_io::Volume;
 
 use super::directory::Directory;
-use super::names::{FileName, MANIFEST, UNFINISHED};
+use super::names::{FileName, MANIFEST, RESTORING, UNFINISHED};
 use crate::error::{Error, IoContext, Result};
+use crate::options::Config;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DirState {
@@ -18,11 +19,23 @@ pub(crate) enum DirState {
     Remains,
     /// What a checkpoint or an import has left, or is still writing.
     Unfinished,
+    /// The same of a restore, which opens the database before it has finished.
+    Restoring,
+}
+
+impl DirState {
+    /// What it is to an open with `config`.
+    pub fn seen_with(self, config: &Config) -> Self {
+        if self == Self::Restoring && config.is_restoring { Self::Database } else { self }
+    }
 }
 
 /// Classifies a directory by the names in it. Fails if it belongs to another storage engine.
 pub(crate) fn survey(directory: &Directory) -> Result<DirState> {
     let names = directory.list()?;
+    if names.iter().any(|name| name == RESTORING) {
+        return Ok(DirState::Restoring);
+    }
     if names.iter().any(|name| name == MANIFEST) {
         return Ok(DirState::Database);
     }
@@ -70,7 +83,7 @@ pub(crate) fn missing_manifest(directory: &Directory) -> Error {
 
 pub(crate) fn unfinished(directory: &Directory) -> Error {
     let reason =
-        "it holds an unfinished checkpoint or import; run that again, or destroy it".to_owned();
+        "it holds an unfinished checkpoint or import, or an unfinished restore; run that again, or destroy it".to_owned();
     Error::Incompatible { path: directory.path.clone(), reason }
 }
 

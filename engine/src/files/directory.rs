@@ -15,7 +15,7 @@ use ebbdb_io::{File, FileLock, Inode, LockMode, Volume};
 use parking_lot::Mutex;
 
 use super::descriptors::{DescriptorBudget, Permit};
-use super::names::{FileName, LOCK, MANIFEST, NEW_MANIFEST, READERS, RESERVE};
+use super::names::{FileName, LOCK, MANIFEST, NEW_MANIFEST, READERS, RESERVE, SPARE_KEY};
 use crate::error::{Error, IoContext, Result};
 
 const COPY_BYTES: u64 = 1 << 20;
@@ -167,6 +167,10 @@ impl Directory {
         self.unchecked()?.list(CURRENT_DIR.as_ref()).during("list", &self.path)
     }
 
+    pub fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.list()?.iter().any(|found| found == name))
+    }
+
     pub fn numbered_files(&self) -> Result<Vec<FileName>> {
         Ok(self.list()?.iter().filter_map(|name| FileName::parse(name)).collect())
     }
@@ -254,8 +258,7 @@ impl Directory {
         self.remove(MANIFEST)?;
         self.sync()?;
         self.numbered_files()?.into_iter().try_for_each(|name| self.remove(&name.text()))?;
-        self.remove(NEW_MANIFEST)?;
-        self.remove(RESERVE)
+        [NEW_MANIFEST, SPARE_KEY, RESERVE].into_iter().try_for_each(|name| self.remove(name))
     }
 
     pub fn remove_locks(&self) -> Result<()> {

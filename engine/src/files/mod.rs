@@ -10,9 +10,10 @@ pub(crate) mod names;
 pub(crate) mod obsolete;
 pub(crate) mod open_files;
 pub(crate) mod reserve;
+pub(crate) mod spare_key;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use self::directory::{Directory, NamedFile};
 use self::names::{FileId, FileKind, FileName};
@@ -21,6 +22,7 @@ use self::open_files::OpenFiles;
 use self::reserve::Reserve;
 use crate::cache::{Cache, MemoryBudget};
 use crate::counters::Counters;
+use crate::encryption::Sealer;
 use crate::error::{Error, Interrupted, Result};
 use crate::options::Config;
 
@@ -74,6 +76,8 @@ pub(crate) struct Env {
     pub obsolete: ObsoleteFiles,
     pub reserve: Reserve,
     pub counters: Arc<Counters>,
+    /// Tells this open from all others in the process. Set when it is first needed.
+    pub open_number: OnceLock<u64>,
     next_file: AtomicU64,
 }
 
@@ -88,6 +92,7 @@ impl Env {
             obsolete: ObsoleteFiles::default(),
             reserve: Reserve::default(),
             counters,
+            open_number: OnceLock::new(),
             next_file: AtomicU64::new(1),
             directory,
             config,
@@ -98,6 +103,11 @@ impl Env {
     #[inline]
     pub fn inline_tier(&self) -> ReadTier {
         if self.config.inline_io { ReadTier::PageCache } else { ReadTier::Memory }
+    }
+
+    /// What seals a new file, if the database is encrypted.
+    pub fn sealer(&self, file: FileId) -> Result<Option<Sealer>> {
+        self.config.keyring.data_key().map(|key| Sealer::new(key, file.0)).transpose()
     }
 
     /// Creates a file, with room from the reserve if the disk is full.

@@ -12,6 +12,10 @@ pub(crate) const READERS: &str = "READERS.ebb";
 pub(crate) const RESERVE: &str = "RESERVE.ebb";
 /// Marks a directory that a checkpoint or an import is filling. Ignored if there is a manifest.
 pub(crate) const UNFINISHED: &str = "UNFINISHED.ebb";
+/// Marks a directory that a restore is filling, also once there is a manifest.
+pub(crate) const RESTORING: &str = "RESTORING.ebb";
+/// A second copy of an encrypted database's wrapped data key.
+pub(crate) const SPARE_KEY: &str = "KEY.ebb";
 
 /// The number in a file's name. No two files of a database ever have the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

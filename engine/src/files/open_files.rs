@@ -16,6 +16,7 @@ use super::directory::NamedFile;
 use super::names::FileName;
 use super::obsolete::FileRef;
 use super::{Env, ReadError, ReadResult, ReadTier};
+use crate::encryption::Opener;
 use crate::error::{Error, Result};
 use crate::options::Config;
 
@@ -155,6 +156,7 @@ impl DescriptorCache for OpenFiles {
 pub(crate) struct StoredFile {
     pub file_ref: FileRef,
     pub size: u64,
+    pub opener: Opener,
     descriptor: Arc<Descriptor>,
 }
 
@@ -166,7 +168,7 @@ impl StoredFile {
             opening: Mutex::new(()),
             used: AtomicBool::new(false),
         };
-        Self { file_ref, size, descriptor: Arc::new(descriptor) }
+        Self { file_ref, size, opener: Opener::default(), descriptor: Arc::new(descriptor) }
     }
 
     #[inline]

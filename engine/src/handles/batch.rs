@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Engine, KeyRange, Keyspace, Operation};
 use crate::clock::Expiry;
-use crate::encoding::batch::{Action, Op, check_batch_size};
+use crate::encoding::batch::{Action, Op, Ttl, check_batch_size};
 use crate::encoding::entry::SeqNo;
 use crate::encoding::key::KeyspaceId;
 use crate::error::{Error, Result};
@@ -34,6 +34,8 @@ pub struct WriteBatch {
     batch: Batch,
     error: Option<Box<Error>>,
     has_prefixes: bool,
+    /// Which operations are puts that say that they never expire, whatever their keyspace's default.
+    lasting: Vec<usize>,
 }
 
 impl WriteBatch {
@@ -65,7 +67,7 @@ impl WriteBatch {
         value: impl AsRef<[u8]>,
         expiry: impl Into<Expiry>,
     ) -> &mut Self {
-        self.perform(Action::put(key.as_ref(), value.as_ref(), expiry.into()))
+        self.push_put(None, (key.as_ref(), value.as_ref()), expiry.into())
     }
 
     /// Removes `key`, if it is there.
@@ -104,8 +106,19 @@ impl WriteBatch {
         self
     }
 
+    fn push_put(
+        &mut self,
+        space: Option<&Arc<KeyspaceState>>,
+        (key, value): (&[u8], &[u8]),
+        expiry: Expiry,
+    ) -> &mut Self {
+        self.lasting.extend((expiry == Expiry::Never).then_some(self.batch.count));
+        self.push(space, Action::put(key, value, expiry))
+    }
+
     /// Adds the operations of `other` after these.
     pub fn append(&mut self, other: &Self) -> &mut Self {
+        self.lasting.extend(other.lasting.iter().map(|index| self.batch.count + index));
         self.error = self
             .error
             .take()
@@ -151,13 +164,25 @@ impl WriteBatch {
         } else if self.has_prefixes {
             engine.env.config.order.check_has_prefixes()?;
         }
-        let mut batch = self.batch;
-        if home.id != KeyspaceId::DEFAULT {
+        let (mut batch, config) = (self.batch, &engine.env.config);
+        let has_ttl = |space: &Arc<KeyspaceState>| config.default_ttl(space.id).is_some();
+        let has_ttls = config.has_default_ttls && batch.spaces.iter().chain([home]).any(has_ttl);
+        let named_home = Some(home).filter(|home| home.id != KeyspaceId::DEFAULT);
+        if named_home.is_some() || has_ttls {
             let mut homed = Batch { spaces: std::mem::take(&mut batch.spaces), ..Batch::default() };
             homed.operations.reserve(batch.operations.len() + 2 * batch.count);
-            homed.name_space(home);
-            Op::all(&batch.operations)
-                .for_each(|op| homed.push(Op { keyspace: op.keyspace.or(Some(home.id)), ..op }));
+            named_home.inspect(|home| homed.name_space(home));
+            for (index, mut op) in Op::all(&batch.operations).enumerate() {
+                op.keyspace = op.keyspace.or(named_home.map(|home| home.id));
+                if has_ttls
+                    && op.action.ttl() == Ttl::None
+                    && self.lasting.binary_search(&index).is_err()
+                    && let Some(ttl) = config.default_ttl(op.keyspace())
+                {
+                    op.action = op.action.with_ttl(Ttl::after(ttl));
+                }
+                homed.push(op);
+            }
             check_batch_size(homed.operations.len())?;
             batch = homed;
         }
@@ -224,7 +249,8 @@ impl KeyspaceBatch<'_> {
         value: impl AsRef<[u8]>,
         expiry: impl Into<Expiry>,
     ) -> &mut Self {
-        self.perform(Action::put(key.as_ref(), value.as_ref(), expiry.into()))
+        self.batch.push_put(Some(self.space), (key.as_ref(), value.as_ref()), expiry.into());
+        self
     }
 
     /// Removes `key`, if it is there.

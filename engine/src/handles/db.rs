@@ -218,7 +218,8 @@ impl Db {
         self.write_with(WriteBatch::new(), Durability::Sync).await.map(drop)
     }
 
-    /// Takes writes again after a failure, once its cause is gone. Does nothing if there was none.
+    /// Takes writes again after a failure, once its cause is gone, and ends
+    /// [`Health::Degraded`]. Does nothing if there was none.
     ///
     /// It writes the memtables to tables and starts a new log. A write whose outcome was unknown
     /// is then absent for good. After a full disk this is not needed: each write tries it by itself.
@@ -230,6 +231,7 @@ impl Db {
     /// Once polled, it goes on even if the future is dropped.
     pub async fn resume(&self) -> Result<()> {
         self.engine.status.check_open()?;
+        self.engine.status.clear_filter_failure();
         if self.engine.status.background_error().is_none() && !self.engine.status.is_disk_full() {
             return Ok(());
         }

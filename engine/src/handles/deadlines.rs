@@ -23,7 +23,7 @@ impl Keyspace {
         self.perform(action).await
     }
 
-    /// Sets `key` to `value`, which expires when the old value would have, or never if there was none.
+    /// Sets `key` to `value`, which expires when the old value would have. If there was none, it is a plain put.
     /// For errors and cancelling, see [`compare_and_swap`](Self::compare_and_swap).
     pub async fn put_keeping_deadline(
         &self,
@@ -113,7 +113,8 @@ impl Transaction {
         value: impl AsRef<[u8]> + Send,
     ) -> Result<()> {
         let (key, value) = (key.as_ref(), value.as_ref());
-        self.put_with_expiry(key, value, self.expiry(key).await?.unwrap_or_default()).await
+        let expiry = self.expiry(key).await?.unwrap_or_else(|| self.default_expiry());
+        self.put_with_expiry(key, value, expiry).await
     }
 
     /// See [`Keyspace::set_ttl`]. It counts as a read of `key`.

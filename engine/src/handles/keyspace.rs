@@ -72,7 +72,8 @@ impl Keyspace {
         key: impl AsRef<[u8]> + Send,
         value: impl AsRef<[u8]> + Send,
     ) -> Result<()> {
-        let action = Action::put(key.as_ref(), value.as_ref(), Expiry::Never);
+        let action =
+            Action::put(key.as_ref(), value.as_ref(), self.engine.default_expiry(&self.space));
         self.perform(action).await
     }
 
@@ -239,7 +240,13 @@ impl Keyspace {
         new: Option<&[u8]>,
     ) -> Result<bool> {
         let key = key.as_ref();
-        self.compare_and_swap_with_expiry(key, expected, new, Expiry::Never).await
+        self.compare_and_swap_with_expiry(
+            key,
+            expected,
+            new,
+            self.engine.default_expiry(&self.space),
+        )
+        .await
     }
 
     /// Writes pairs with strictly ascending keys straight into tables, and commits them as one
@@ -260,7 +267,8 @@ impl Keyspace {
         V: AsRef<[u8]> + Send,
         E: From<Error> + Send,
     {
-        self.start_ingest().run(pairs, |(key, value)| (key, value, Expiry::Never)).await.map(Commit)
+        let expiry = self.engine.default_expiry(&self.space);
+        self.start_ingest().run(pairs, move |(key, value)| (key, value, expiry)).await.map(Commit)
     }
 
     pub(super) fn start_ingest(&self) -> Ingest<'_> {
@@ -272,11 +280,12 @@ impl Keyspace {
 /// Maintenance.
 impl Keyspace {
     /// Flushes, then compacts `range` of this keyspace down to the last level, dropping what no
-    /// snapshot can see. Compaction also runs by itself; this is for getting space back now.
+    /// snapshot can see. Compaction also runs by itself; this is for getting space back now, or for
+    /// applying a compaction filter or zstd to what is stored.
     ///
     /// # Errors
     /// Those of [`Db::flush`](crate::Db::flush), [`Error::KeyspaceDropped`], [`Error::Corruption`]
-    /// or [`Error::Io`].
+    /// or [`Error::Io`]. [`Error::Filter`], once it is done, if a compaction filter has failed meanwhile.
     ///
     /// # Cancel safety
     /// Dropping the future stops it after the step that is running.
@@ -286,7 +295,10 @@ impl Keyspace {
         engine.queue.ensure_writable().await?;
         engine.scheduler.flush().await?;
         engine.reads.check_keyspace(space)?;
-        engine.scheduler.compact_range(span).await
+        let failures = engine.status.filter_failures().0;
+        engine.scheduler.compact_range(span).await?;
+        let (count, last) = engine.status.filter_failures();
+        last.filter(|_| count > failures).map_or(Ok(()), Err)
     }
 }
 

@@ -6,6 +6,7 @@
 mod batch;
 mod changeset;
 mod conflict;
+mod copies;
 mod cursor;
 mod db;
 mod deadlines;
@@ -29,6 +30,7 @@ mod watch;
 pub use self::batch::{Commit, KeyspaceBatch, WriteBatch};
 pub use self::changeset::Changeset;
 pub use self::conflict::Conflict;
+pub use self::copies::{LiveFiles, Restore};
 pub use self::cursor::Cursor;
 pub use self::db::Db;
 pub use self::feed::Changes;
@@ -40,6 +42,7 @@ pub use self::range::{KeyRange, Prefix};
 pub use self::snapshot::Snapshot;
 pub use self::transaction::{TransactOptions, Transaction};
 pub use self::watch::{Change, Watch};
+use crate::clock::Expiry;
 use crate::encoding::batch::Action;
 use crate::encoding::key::UserBounds;
 use crate::error::Result;
@@ -50,6 +53,12 @@ use crate::read::catalog::KeyspaceState;
 impl Engine {
     fn durability(&self, options: &WriteOptions) -> Durability {
         options.durability.unwrap_or(self.env.config.durability)
+    }
+
+    /// When a value expires that is put with no word on that.
+    #[inline]
+    fn default_expiry(&self, space: &KeyspaceState) -> Expiry {
+        self.env.config.default_ttl(space.id).map_or(Expiry::Never, Expiry::After)
     }
 
     /// Refuses a prefix under a custom comparator.
@@ -66,7 +75,7 @@ impl Engine {
         space.check_keys(action, &self.env.config.order)?;
         match action {
             Action::Merge { key, operand } => {
-                self.env.config.operator.apply(key, None, operand).map(drop)
+                self.env.config.operator_of(space.id).apply(key, None, operand).map(drop)
             }
             _ => Ok(()),
         }

@@ -85,7 +85,11 @@ impl Db {
         let mut batch = self.batch_of(commit).await?;
         batch.append(&extra)?;
         self.check_each(&batch).await?;
-        if commit.time.is_some() && !engine.reads.catalog.is_replica.load(SeqCst) {
+        // A restored database follows no other once it is finished.
+        if commit.time.is_some()
+            && !engine.env.config.is_restoring
+            && !engine.reads.catalog.is_replica.load(SeqCst)
+        {
             engine.queue.control(ControlRequest::MarkReplica).await?;
         }
         let seq = match commit.list.edit.clone() {

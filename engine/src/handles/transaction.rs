@@ -158,7 +158,7 @@ impl Transaction {
         key: impl AsRef<[u8]> + Send,
         value: impl AsRef<[u8]> + Send,
     ) -> Result<()> {
-        let action = Action::put(key.as_ref(), value.as_ref(), Expiry::Never);
+        let action = Action::put(key.as_ref(), value.as_ref(), self.default_expiry());
         self.perform(action).await
     }
 
@@ -200,6 +200,10 @@ impl Transaction {
     ) -> Result<()> {
         let action = Action::Merge { key: key.as_ref(), operand: operand.as_ref() };
         self.perform(action).await
+    }
+
+    pub(super) fn default_expiry(&self) -> Expiry {
+        self.engine.default_expiry(&self.space)
     }
 
     pub(super) async fn perform(&self, action: Action<'_>) -> Result<()> {

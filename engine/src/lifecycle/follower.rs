@@ -9,7 +9,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
-use super::recovery::{Replay, read_or_create, retry_beside_writer};
+use super::recovery::{Replay, bind_keyspaces, read_or_create, retry_beside_writer};
 use crate::encoding::entry::SeqNo;
 use crate::encoding::key::KeyspaceId;
 use crate::error::Result;
@@ -70,15 +70,18 @@ impl Follower {
         if self.lock.is_none() {
             self.lock = env.directory.lock_for_reading()?;
         }
-        let Update { listing, tree, wals, may_change_keyspaces } =
+        let Update { listing, mut tree, wals, may_change_keyspaces } =
             retry_beside_writer(|| self.read(versions))?;
         let catalog = may_change_keyspaces
             .then(|| Catalog::load(&Arc::new(tree.clone()), &reads.status))
             .transpose()?;
+        catalog.iter().try_for_each(|catalog| bind_keyspaces(&tree, catalog, None))?;
         let (before, state) = (versions.visible(), Arc::clone(&listing.state));
         let old = Arc::downgrade(&versions.current().version);
         let has_new_version = !std::ptr::eq(old.as_ptr(), Arc::as_ptr(&tree.version));
         self.versions.extend(has_new_version.then_some(old));
+        // The writer may have a compaction filter.
+        tree.filterings = versions.current().filterings + u64::from(has_new_version);
 
         // Under this lock, so that nobody finds a keyspace before its keys.
         let mut keyspaces = reads.keyspaces();
@@ -186,5 +189,5 @@ fn follow_wals(
         }
         Ok(applied)
     };
-    wal::follow(&env.directory, wals, apply)
+    wal::follow(env, wals, apply)
 }

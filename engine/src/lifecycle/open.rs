@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::closer::Closer;
-use super::recovery::{Recovered, Writable, recover};
+use super::recovery::{Recovered, Writable, bind_keyspaces, recover};
 use super::supervisor::Supervisor;
 use super::{DirLock, Engine, Follower, Session};
 use crate::clock::{DbClock, StoredTime};
@@ -164,13 +164,16 @@ async fn take_and_recover(
     status: &Arc<Status>,
 ) -> Result<Loaded> {
     status.check_open()?;
-    let directory = match session.find_directory(config.create_if_missing).await? {
+    let found = session.find_directory(config.create_if_missing).await?;
+    let directory = match found.map(|(directory, state)| (directory, state.seen_with(&config))) {
         Some((directory, DirState::Database)) => directory,
         Some((directory, DirState::Free)) if config.create_if_missing => directory,
         Some((directory, DirState::Remains)) => {
             return Err(dir_state::missing_manifest(&directory));
         }
-        Some((directory, DirState::Unfinished)) => return Err(dir_state::unfinished(&directory)),
+        Some((directory, DirState::Unfinished | DirState::Restoring)) => {
+            return Err(dir_state::unfinished(&directory));
+        }
         Some((_, DirState::Free)) | None => {
             return Err(Error::NotFound { path: session.path.clone() });
         }
@@ -191,8 +194,16 @@ async fn take_and_recover(
         let new_clock =
             |stored| DbClock::new(&env.config.clock, stored, &env.directory.volume, &runtime);
         let wall_time = || new_clock(StoredTime { latest: Time::UNREAD, skew: 0 }).wall_time();
-        let Recovered { version, memtable, last_seq, time, writable, history, wals, durable_seq } =
-            recover(&env, wall_time)?;
+        let Recovered {
+            version,
+            memtable,
+            last_seq,
+            time,
+            mut writable,
+            history,
+            wals,
+            durable_seq,
+        } = recover(&env, wall_time)?;
         let is_shared = env.config.shared_budget.is_some();
         let chunks = ChunkPool::new(if is_shared { 0 } else { 2 * env.config.write_buffer_bytes });
         let active = memtable.unwrap_or_else(|| Memtable::new(last_seq, &env.config, &chunks));
@@ -201,6 +212,11 @@ async fn take_and_recover(
             current.resize_reserve(0);
         }
         let catalog = Catalog::load(&current, &status)?;
+        bind_keyspaces(
+            &current,
+            &catalog,
+            writable.as_mut().map(|writable| &mut writable.manifest),
+        )?;
         let clock = new_clock(StoredTime { latest: time, skew: catalog.clock_skew });
         if current.env.config.replica || catalog.is_replica.load(SeqCst) {
             // How far it had got is not stored. The next commit that it applies tells.

@@ -1,16 +1,21 @@
 //! [`Config`]: the options, validated and with defaults derived. The engine reads only this.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::{Compression, Durability, KIB, MIB, Options};
+use super::keyspace::KeyspaceConfigs;
+use super::{Compression, Durability, Filter, KIB, KeyspaceOptions, MIB, Options};
 use crate::cache::MemoryBudget;
 use crate::clock::ClockChoice;
 use crate::cores;
+use crate::encoding::key::KeyspaceId;
 use crate::encoding::operator::Operator;
 use crate::encoding::order::Order;
+use crate::encryption::Keyring;
 use crate::error::{Error, Result};
 
 impl Options {
@@ -45,9 +50,37 @@ impl Options {
                 return Err(invalid("comparator", "its name is that of the built-in order"));
             }
         }
-        if let Some(operator) = &self.operator.0 {
-            check_name("merge_operator", operator.name())?;
+        let own = || self.keyspaces.values();
+        for operator in own().flat_map(|own| &own.operator).chain([&self.operator]) {
+            if operator.is_set() {
+                check_name("merge_operator", operator.name())?;
+            }
         }
+        for name in self.keyspaces.keys().filter(|name| !name.is_empty()) {
+            check_name("keyspace", name)?;
+        }
+        for bytes in own().flat_map(|own| own.large_value_size).chain([self.large_value_size]) {
+            within("large_value_size", bytes, 32..=usize::MAX)?;
+        }
+        if own().any(|own| own.default_ttl == Some(Duration::ZERO)) {
+            return Err(invalid(
+                "default_ttl",
+                "it is zero, so every value would expire as it is put",
+            ));
+        }
+        if !(1..=19).contains(&self.zstd_level) {
+            return Err(invalid("zstd_level", format!("{} is not from 1 to 19", self.zstd_level)));
+        }
+        if self.keys.previous.is_some() && self.keys.current.is_none() {
+            return Err(invalid(
+                "previous_encryption_key",
+                "it needs encryption_key, for the new key",
+            ));
+        }
+        let wants_zstd = own()
+            .flat_map(|own| own.compression)
+            .chain([self.compression])
+            .any(Compression::is_zstd);
         if self.error_if_exists && self.read_only {
             return Err(invalid("error_if_exists", "no open can succeed with read_only on"));
         }
@@ -77,11 +110,21 @@ impl Options {
             compaction_bytes_per_second: self.compaction_bytes_per_second,
             create_if_missing: self.create_if_missing && !self.read_only,
             read_only: self.read_only,
-            replica: self.replica,
+            replica: self.replica || self.is_restoring,
+            is_restoring: self.is_restoring,
+            memory_budget: budget,
             operator: self.operator.clone(),
             missing_operator: (!self.require_merge_operator).then(Arc::default),
             clock: self.clock.clone(),
-            large_value_bytes: within("large_value_size", self.large_value_size, 32..=usize::MAX)?,
+            layout: Layout {
+                compression: self.compression,
+                large_value_bytes: self.large_value_size,
+            },
+            keyspaces: KeyspaceConfigs::new(self.keyspaces.clone()),
+            filter: self.filter.clone(),
+            has_filters: self.filter.is_some() || own().any(|own| own.filter.is_some()),
+            has_default_ttls: own().any(|own| own.default_ttl.is_some()),
+            keyring: Keyring::new(self.keys.clone()),
             error_if_exists: self.error_if_exists,
             order: self.order.clone(),
             durability: self.durability,
@@ -97,7 +140,9 @@ impl Options {
             memory_step_bytes: if is_shared { 16 * KIB } else { 256 * KIB },
             retention: self.retention,
             block_bytes: within("block_size", self.block_size, 64..=16 * MIB)?,
-            compression: self.compression,
+            zstd_level: self.zstd_level,
+            zstd_on_all_levels: self.zstd_on_all_levels,
+            uses_zstd: Arc::new(wants_zstd.into()),
             bloom_bits_per_key: within(
                 "bloom_bits_per_key",
                 self.bloom_bits_per_key as usize,
@@ -183,6 +228,13 @@ pub(crate) struct RetentionChoice {
     pub age: Option<Duration>,
 }
 
+/// How a keyspace's entries are stored.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    pub compression: Compression,
+    pub large_value_bytes: usize,
+}
+
 /// Checked options, with everything derived.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -190,13 +242,22 @@ pub(crate) struct Config {
     pub error_if_exists: bool,
     pub read_only: bool,
     pub replica: bool,
+    /// Whether a restore has opened it, to apply commits before anyone else may.
+    pub is_restoring: bool,
+    pub memory_budget: usize,
     pub order: Order,
     pub operator: Operator,
     /// `Some` if `require_merge_operator` is off. If no operator is set, it remembers the stored
     /// operator's name, so that new manifests keep it.
     missing_operator: Option<Arc<OnceLock<String>>>,
     pub clock: ClockChoice,
-    pub large_value_bytes: usize,
+    /// Of keyspaces that set none.
+    pub layout: Layout,
+    pub filter: Option<Filter>,
+    pub keyspaces: KeyspaceConfigs,
+    pub has_filters: bool,
+    pub has_default_ttls: bool,
+    pub keyring: Keyring,
     pub durability: Durability,
     pub inline_io: bool,
     pub write_buffer_bytes: usize,
@@ -212,7 +273,10 @@ pub(crate) struct Config {
     /// How much a file that is being written gathers for one write.
     pub file_buffer_bytes: usize,
     pub block_bytes: usize,
-    pub compression: Compression,
+    pub zstd_level: i32,
+    pub zstd_on_all_levels: bool,
+    /// Whether the options ask for zstd, or the files have been found to use it.
+    pub uses_zstd: Arc<AtomicBool>,
     pub bloom_bits_per_key: usize,
     pub open_files_max: usize,
     table_bytes: u64,
@@ -251,7 +315,8 @@ impl Config {
     /// Refuses what is at `path` if its operands need another operator.
     pub fn check_operator(&self, stored: &str, path: &Path) -> Result<()> {
         let given = match (self.operator.name(), &self.missing_operator) {
-            (given, _) if given == stored => return Ok(()),
+            // With none stored, the operands are those of keyspaces that have their own.
+            (given, _) if given == stored || stored.is_empty() => return Ok(()),
             ("", Some(name)) => {
                 name.get_or_init(|| stored.to_owned());
                 return Ok(());
@@ -263,6 +328,81 @@ impl Config {
             "it holds operands of the merge operator {stored:?}, but {given}; set Options::merge_operator to that one"
         );
         Err(Error::Incompatible { path: path.to_owned(), reason })
+    }
+
+    pub fn requires_operator(&self) -> bool {
+        self.missing_operator.is_none()
+    }
+
+    /// What `pick` takes from the options of a keyspace, if it has any.
+    #[inline]
+    fn own<T>(
+        &self,
+        id: KeyspaceId,
+        pick: impl FnOnce(&KeyspaceOptions) -> Option<T>,
+    ) -> Option<T> {
+        if self.keyspaces.given.is_empty() { None } else { pick(&*self.keyspaces.get(id)?) }
+    }
+
+    #[inline]
+    pub fn layout_of(&self, id: KeyspaceId) -> Layout {
+        let own = |own: &KeyspaceOptions| {
+            Some(Layout {
+                compression: own.compression.unwrap_or(self.layout.compression),
+                large_value_bytes: own.large_value_size.unwrap_or(self.layout.large_value_bytes),
+            })
+        };
+        self.own(id, own).unwrap_or(self.layout)
+    }
+
+    #[inline]
+    pub fn default_ttl(&self, id: KeyspaceId) -> Option<Duration> {
+        self.has_default_ttls.then(|| self.own(id, |own| own.default_ttl)).flatten()
+    }
+
+    /// Whether `test` holds for a keyspace that may be among `ids`, but for the catalog.
+    pub fn any_keyspace(
+        &self,
+        ids: RangeInclusive<KeyspaceId>,
+        test: impl Fn(KeyspaceId) -> bool,
+    ) -> bool {
+        let (first, last, bound) =
+            (KeyspaceId::DEFAULT.max(*ids.start()), *ids.end(), self.keyspaces.all());
+        // Those with no options are all alike, so one of them is enough.
+        let unbound = (first.0..=last.0).map(KeyspaceId).find(|id| !bound.contains_key(id));
+        bound
+            .range(first..)
+            .map(|(id, _)| *id)
+            .take_while(|id| *id <= last)
+            .chain(unbound)
+            .any(test)
+    }
+
+    pub fn filter_of(&self, id: KeyspaceId) -> Option<Filter> {
+        let filter = self.own(id, |own| own.filter.clone()).or_else(|| self.filter.clone());
+        filter.filter(|_| id != KeyspaceId::CATALOG)
+    }
+
+    /// Even with no options given, the manifest may name an operator for the keyspace.
+    #[inline]
+    pub fn operator_of(&self, id: KeyspaceId) -> Cow<'_, Operator> {
+        let own = self.keyspaces.get(id).and_then(|own| own.operator.clone());
+        own.map_or(Cow::Borrowed(&self.operator), Cow::Owned)
+    }
+
+    /// The operator for a tree key.
+    #[inline]
+    pub fn operator_at(&self, key: &[u8]) -> Cow<'_, Operator> {
+        self.operator_of(KeyspaceId::starting_at(key))
+    }
+
+    /// The operator that the options give the keyspace of this name.
+    pub fn operator_given_to(&self, name: &str) -> &Operator {
+        self.keyspaces
+            .given
+            .get(name)
+            .and_then(|own| own.operator.as_ref())
+            .unwrap_or(&self.operator)
     }
 
     /// The operator's name for the manifest. Empty for none.

@@ -1,18 +1,26 @@
 //! The public options. Setters only store; `Options::check` validates them all into a [`Config`].
 
 mod config;
+mod filter;
+mod keyspace;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ebbdb_io::{FileSystem, Mount, OsFs};
 use tokio::runtime::Handle;
 
-pub(crate) use self::config::{Config, RetentionChoice};
+pub(crate) use self::config::{Config, Layout, RetentionChoice};
+pub use self::filter::{CompactionFilter, Decision, FilterEntry};
+pub(crate) use self::filter::{Filter, StoredValue};
+pub use self::keyspace::KeyspaceOptions;
+pub(crate) use self::keyspace::{Bindings, OperatorNames};
 use crate::cache::MemoryBudget;
 use crate::clock::{Clock, ClockChoice};
 use crate::encoding::operator::{MergeOperator, Operator};
 use crate::encoding::order::{Comparator, Order};
+use crate::encryption::UserKeys;
 use crate::error::{Error, Result};
 
 const KIB: usize = 1 << 10;
@@ -40,6 +48,20 @@ pub enum Compression {
     /// With LZ4, wherever that saves an eighth or more.
     #[default]
     Lz4,
+    /// With zstd in the last level, which holds most of the data, and for large values; with LZ4
+    /// elsewhere. From then on, only a build with the cargo feature `zstd` can open the database.
+    #[cfg(feature = "zstd")]
+    Zstd,
+}
+
+impl Compression {
+    pub(crate) fn is_zstd(self) -> bool {
+        !matches!(self, Self::None | Self::Lz4)
+    }
+
+    pub(crate) fn without_zstd(self) -> Self {
+        if self.is_zstd() { Self::Lz4 } else { self }
+    }
 }
 
 /// Settings for one write. A [`Durability`] converts into it.
@@ -64,7 +86,8 @@ impl From<Durability> for WriteOptions {
 }
 
 /// Settings for [`Db::open_with`](crate::Db::open_with), which refuses a value that cannot work
-/// with [`Error::InvalidOption`]. All but the comparator may change from one open to the next.
+/// with [`Error::InvalidOption`]. All but the comparator and the encryption key may change from one
+/// open to the next.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
@@ -87,6 +110,12 @@ pub struct Options {
     write_buffer_size: Option<usize>,
     block_size: usize,
     compression: Compression,
+    zstd_level: i32,
+    zstd_on_all_levels: bool,
+    filter: Option<Filter>,
+    keyspaces: BTreeMap<String, KeyspaceOptions>,
+    keys: UserKeys,
+    pub(crate) is_restoring: bool,
     bloom_bits_per_key: u32,
     max_open_files: usize,
     table_size: Option<usize>,
@@ -119,6 +148,12 @@ impl Default for Options {
             write_buffer_size: None,
             block_size: 4 * KIB,
             compression: Compression::default(),
+            zstd_level: 3,
+            zstd_on_all_levels: false,
+            filter: None,
+            keyspaces: BTreeMap::new(),
+            keys: UserKeys::default(),
+            is_restoring: false,
             bloom_bits_per_key: 10,
             max_open_files: 1000,
             table_size: None,
@@ -176,9 +211,9 @@ impl Options {
         Self { replica, ..self }
     }
 
-    /// What gives `merge` its meaning, in every keyspace. Default: none.
+    /// What gives `merge` its meaning, in every keyspace that has none of its own. Default: none.
     pub fn merge_operator(self, operator: impl MergeOperator) -> Self {
-        Self { operator: Operator(Some(Arc::new(operator))), ..self }
+        Self { operator: Operator::new(operator), ..self }
     }
 
     /// Whether a database that holds merge operands refuses to open with no operator set. Default:
@@ -255,6 +290,54 @@ impl Options {
     /// How new blocks are stored. Default: [`Compression::Lz4`].
     pub fn compression(self, compression: Compression) -> Self {
         Self { compression, ..self }
+    }
+
+    /// How hard [`Compression::Zstd`] works. Default: 3. From 1 to 19. Reads take as long at any level.
+    #[cfg(feature = "zstd")]
+    pub fn zstd_level(self, zstd_level: i32) -> Self {
+        Self { zstd_level, ..self }
+    }
+
+    /// Whether [`Compression::Zstd`] is used above the last level too, which saves a little more disk and
+    /// slows writes. Default: `false`.
+    #[cfg(feature = "zstd")]
+    pub fn zstd_on_all_levels(self, zstd_on_all_levels: bool) -> Self {
+        Self { zstd_on_all_levels, ..self }
+    }
+
+    /// Encrypts a new database, or opens an encrypted one. The key must be 32 random bytes, not a
+    /// password. A wrong, missing or needless key gives [`Error::EncryptionKey`].
+    ///
+    /// The options and the database zero their copy once they and all handles are dropped. Pass a
+    /// reference to leave no other.
+    #[cfg(feature = "encryption")]
+    pub fn encryption_key(mut self, key: impl std::borrow::Borrow<[u8; 32]>) -> Self {
+        self.keys.current = Some(crate::encryption::Key::new(key.borrow()));
+        self
+    }
+
+    /// Changes the key: a database that still has this one gets [`encryption_key`](Self::encryption_key)
+    /// as it is opened for writing. No table is rewritten. After a crash in between, open with both again.
+    #[cfg(feature = "encryption")]
+    pub fn previous_encryption_key(mut self, key: impl std::borrow::Borrow<[u8; 32]>) -> Self {
+        self.keys.previous = Some(crate::encryption::Key::new(key.borrow()));
+        self
+    }
+
+    /// What may drop or replace values during compaction, in every keyspace that has no filter of its
+    /// own. Default: none. [`compact_range`](crate::Keyspace::compact_range) applies it now.
+    ///
+    /// In a database with any filter, a snapshot or a transaction holds on to the files and memtables of
+    /// its moment, as a scan does.
+    pub fn compaction_filter(self, filter: impl CompactionFilter) -> Self {
+        Self { filter: Some(Filter(Arc::new(filter))), ..self }
+    }
+
+    /// Settings for the keyspace that has this name, now or later. The default keyspace's is empty. They
+    /// are not stored, and a second call for one name replaces the first.
+    pub fn keyspace(mut self, name: &str, options: KeyspaceOptions) -> Self {
+        self.keyspaces.insert(name.to_owned(), options);
+        self
     }
 
     /// The size of the Bloom filters. Default: 10, for about 1% false hits. Up to 64; 0 for none.

@@ -161,7 +161,7 @@ impl PageReader<'_> {
         let start =
             known.filter(|mark| mark.file == file).map(|mark| mark.offset).max().unwrap_or(0);
         let (page_bytes, mut last) = (env.config.queue_bytes.min(PAGE_BYTES_MAX) as u64, None);
-        wal::read_writes(&env.directory, (file, start..len), |place, before, payload| {
+        wal::read_writes(env, (file, start..len), |place, before, payload| {
             if before >= self.visible {
                 self.pass(self.visible);
                 return Ok(Ok(Break(())));

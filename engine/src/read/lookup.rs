@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::cache::RowKey;
 use crate::callback::catch_comparator;
 use crate::encoding::entry::{Content, Entry, LookupKey, Pointer, ReadPoint, SeqNo, Time};
-use crate::encoding::key::hash;
+use crate::encoding::key::{KeyspaceId, hash};
 use crate::encoding::operator::{Operand, Value};
 use crate::files::{Env, ReadError, ReadResult, ReadTier};
 use crate::memtable::Memtable;
@@ -140,8 +140,13 @@ impl<'a> Lookup<'a> {
         if let Some(base) = self.base_in_memtables(tree.memtables(), read_point)? {
             return Ok(base);
         }
-        let SuperVersion { env, version, rows, .. } = tree;
-        let row = RowKey { key: self.key, hash: self.key_hash, last_seq: version.last_seq };
+        let SuperVersion { env, version, rows, filterings, .. } = tree;
+        // Both only rise, so their sum changes whenever either does.
+        let row = RowKey {
+            key: self.key,
+            hash: self.key_hash,
+            last_seq: version.last_seq.plus(*filterings),
+        };
         let sees_all_tables = read_point.seq >= version.last_seq;
         if sees_all_tables && let Some(bytes) = rows.get(row) {
             env.counters.cache_hits.add(1);
@@ -247,8 +252,12 @@ impl Lookup<'_> {
         }
         let mut value = base.load(point.now, &tree.version.blobs, &tree.env, self.tier)?;
         if !self.operands.is_empty() {
-            value =
-                Some(tree.env.config.operator.fold(self.key, value, &self.operands, point.now)?);
+            value = Some(tree.env.config.operator_at(self.key).fold(
+                self.key,
+                value,
+                &self.operands,
+                point.now,
+            )?);
         }
         Ok(value.filter(|value| value.deadline > point.now))
     }
@@ -262,8 +271,12 @@ impl Lookup<'_> {
                     base.load(Time::UNREAD, blobs, env, self.tier)?,
                     self.operands.split_off(newer),
                 );
-                base =
-                    Base::Value(env.config.operator.fold(self.key, value, &older, Time::UNREAD)?);
+                base = Base::Value(env.config.operator_at(self.key).fold(
+                    self.key,
+                    value,
+                    &older,
+                    Time::UNREAD,
+                )?);
             }
             base = base.with_deadline(deadline);
         }
@@ -307,8 +320,8 @@ impl SuperVersion {
     ) -> ReadResult<Option<Value>> {
         let budget_bytes = if tier == ReadTier::Disk { usize::MAX } else { INLINE_BYTES_MAX };
         let mut lookup = Lookup::new(key, tier, budget_bytes);
-        lookup.omitted_bytes_min =
-            (values == Values::Small).then_some(self.env.config.large_value_bytes);
+        lookup.omitted_bytes_min = (values == Values::Small)
+            .then(|| self.env.config.layout_of(KeyspaceId::starting_at(key)).large_value_bytes);
         lookup.value(self, point)
     }
 }

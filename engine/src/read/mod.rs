@@ -3,6 +3,7 @@
 //! The code that walks the tree is synchronous. A read that needs the disk stops and says so, having
 //! changed nothing, and its caller repeats it on the blocking pool.
 
+pub(crate) mod bindings;
 pub(crate) mod catalog;
 pub(crate) mod changes;
 pub(crate) mod conflict;

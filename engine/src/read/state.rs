@@ -141,7 +141,7 @@ pub(crate) struct SnapshotRef {
     /// If the clock panicked, the point's time is too early to read by.
     clock_error: Option<Error>,
     /// In a read-only open. The writer's compactions know nothing of the snapshot, so a super version
-    /// that a refresh brings may lack what it sees.
+    /// that a refresh brings may lack what it sees. Nor does a compaction filter know of it.
     pinned: Option<Arc<SuperVersion>>,
 }
 
@@ -157,6 +157,9 @@ impl SnapshotRef {
             let last_seq = pinned.as_ref().map_or(point.seq, |pinned| pinned.active.last_seq());
             ReadPoint { seq: point.seq.min(last_seq), ..point }
         });
+        // This one is loaded once the point is listed, so it holds all that the point sees.
+        let pinned = pinned
+            .or_else(|| versions.env.config.has_filters.then(|| Arc::clone(&versions.current())));
         let dead_runs = DeadRuns::new(&versions.env.config.order, SeqNo::UNCOMMITTED);
         Arc::new(Self { reads: Arc::clone(reads), point, shard, dead_runs, clock_error, pinned })
     }

@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use super::block::Block;
+use super::compression::Dictionary;
 use super::frame::{Extent, find_frames, read_frame};
 use super::partition::Partition;
+use super::properties::Footer;
 use super::{Table, read_properties};
 use crate::encoding::codec::{Decoder, Malformed, replace};
 use crate::encoding::entry::{Entry, LookupKey, SeqNo};
@@ -31,13 +33,27 @@ impl Table {
     pub fn audit(&self, visit: Visit<'_>) -> Cancellable<()> {
         let mut audit = Audit::new(&self.file, self.seq_offset(), visit);
         let (cache, mut blocks_from) = (&self.file.env().cache, 0);
+        if let Err(damage) = Error::split_damage(self.placement())? {
+            (audit.visit)(Finding::Flaw(damage))?;
+        }
+        let dictionary = match Error::split_damage(
+            self.dictionary(u64::MAX, ReadTier::Disk).map_err(Error::from),
+        )? {
+            Ok(dictionary) => dictionary,
+            Err(damage) => (audit.visit)(Finding::Flaw(damage)).map(|()| None)?,
+        };
         for (slot, extent) in self.index.slots.iter().map(|slot| slot.extent).enumerate() {
-            let decode = |bytes: Vec<u8>| Partition::decode(&bytes, self.seq_offset(), cache);
-            match read(&self.file, extent, decode)? {
+            let decode = |bytes: Vec<u8>| {
+                Partition::decode(&bytes, self.seq_offset(), dictionary.clone(), cache)
+            };
+            match read(&self.file, extent, None, decode)? {
                 Ok(partition) => self.audit_partition(slot, &partition, &mut audit)?,
                 Err(damage) => {
                     (audit.visit)(Finding::Flaw(damage))?;
-                    audit.scavenge(blocks_from..extent.offset.min(self.file.size))?;
+                    audit.scavenge(
+                        blocks_from..extent.offset.min(self.file.size),
+                        dictionary.as_deref(),
+                    )?;
                 }
             }
             blocks_from = extent.end();
@@ -67,7 +83,9 @@ impl Table {
                             && self.index.search(lookup_key, order) == Some(slot)
                             && partition.index.search(lookup_key, order) == Some(block_slot))
             };
-            match read(&self.file, extent, |bytes| Block::decode(bytes, self.seq_offset()))? {
+            match read(&self.file, extent, partition.dictionary.as_deref(), |bytes| {
+                Block::decode(bytes, self.seq_offset())
+            })? {
                 Ok(block) => audit.block(&block, extent.offset, is_findable)?,
                 Err(damage) => audit.lose(damage)?,
             }
@@ -77,12 +95,12 @@ impl Table {
 
     /// Reads what blocks it can find in a file that does not open as a table.
     pub fn scavenge(file: &StoredFile, seq_offset: SeqNo, visit: Visit<'_>) -> Cancellable<()> {
-        Audit::new(file, seq_offset, visit).scavenge(0..file.size)
+        Audit::new(file, seq_offset, visit).scavenge(0..file.size, None)
     }
 
     /// The name of the comparator that a table's properties record.
     pub fn comparator_of(file: &StoredFile) -> Result<String> {
-        let (extent, bytes) = read_properties(file)?;
+        let (Footer { properties: extent, .. }, bytes) = read_properties(file)?;
         Decoder(&bytes).string().map_err(|Malformed(reason)| file.damaged(extent.offset, reason))
     }
 }
@@ -91,11 +109,12 @@ impl Table {
 fn read<T>(
     file: &StoredFile,
     extent: Extent,
+    dictionary: Option<&Dictionary>,
     decode: impl FnOnce(Vec<u8>) -> Result<T, Malformed>,
 ) -> Result<Result<T>> {
     let mut bytes = Vec::new();
     let read = Error::split_damage(
-        read_frame(file, extent, ReadTier::Disk, &mut bytes).map_err(Error::from),
+        read_frame(file, extent, dictionary, ReadTier::Disk, &mut bytes).map_err(Error::from),
     )?;
     Ok(read.and_then(|()| {
         decode(bytes).map_err(|Malformed(reason)| file.damaged(extent.offset, reason))
@@ -166,10 +185,10 @@ impl<'a, 'v> Audit<'a, 'v> {
         Ok(())
     }
 
-    fn scavenge(&mut self, range: Range<u64>) -> Cancellable<()> {
+    fn scavenge(&mut self, range: Range<u64>, dictionary: Option<&Dictionary>) -> Cancellable<()> {
         let file = self.file;
-        find_frames(file, range, |offset, frame| match frame {
-            // A frame that does not decode as a block is a partition or the properties.
+        find_frames(file, range, dictionary, |offset, frame| match frame {
+            // A frame that does not decode as a block is a partition, a dictionary or the properties.
             Some(bytes) => match Block::decode(bytes, self.seq_offset) {
                 Ok(block) => self.block(&block, offset, |_, _| true),
                 Err(_) => Ok(()),

@@ -7,12 +7,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::frame::{Extent, FrameWriter, read_frame};
+use super::frame::{Extent, read_frame};
+use super::frame_writer::FrameWriter;
 use crate::encoding::entry::Pointer;
 use crate::error::{Error, Result};
 use crate::files::names::{FileId, FileKind};
 use crate::files::open_files::StoredFile;
 use crate::files::{Env, ReadResult, ReadTier};
+use crate::options::Compression;
 
 /// How much of a blob file one table points to.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,6 +45,7 @@ impl BlobFiles {
         read_frame(
             self.file(FileId(pointer.file), env)?,
             Extent { offset: pointer.offset, len: pointer.len },
+            None,
             tier,
             &mut bytes,
         )?;
@@ -55,12 +58,17 @@ impl BlobFiles {
 pub(super) struct BlobWriter(Option<FrameWriter>);
 
 impl BlobWriter {
-    pub fn add(&mut self, env: &Arc<Env>, value: &[u8]) -> Result<Pointer> {
+    pub fn add(
+        &mut self,
+        env: &Arc<Env>,
+        value: &[u8],
+        compression: Compression,
+    ) -> Result<Pointer> {
         let writer = match &mut self.0 {
             Some(writer) => writer,
             none => none.insert(FrameWriter::create(env, FileKind::Blob)?),
         };
-        let Extent { offset, len } = writer.add(value, env.config.compression)?;
+        let Extent { offset, len } = writer.add(value, compression)?;
         Ok(Pointer { file: writer.id().0, offset, len })
     }
 

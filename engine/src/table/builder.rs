@@ -8,12 +8,14 @@ use super::blob::{BlobFiles, BlobUse, BlobWriter};
 use super::block::BlockBuilder;
 use super::bloom::Bloom;
 use super::expiry::ExpiryCurve;
-use super::frame::FrameWriter;
+use super::frame::Extent;
+use super::frame_writer::FrameWriter;
 use super::index::IndexBuilder;
-use super::properties::{TableProperties, encode_footer};
+use super::placement::Placement;
+use super::properties::{Footer, TableProperties};
 use super::samples::Sampler;
 use crate::encoding::entry::{Content, Kind, SeqNo, Tag, Time};
-use crate::encoding::key::hash;
+use crate::encoding::key::{KeyspaceId, hash};
 use crate::encoding::order::common_prefix_len;
 use crate::encoding::range_tombstones::{Fragment, RangeTombstones};
 use crate::encoding::span::{Cut, Span};
@@ -21,7 +23,7 @@ use crate::error::Result;
 use crate::files::Env;
 use crate::files::names::{FileId, FileKind};
 use crate::files::open_files::StoredFile;
-use crate::options::Compression;
+use crate::options::{Compression, Layout};
 
 /// A partition ends once it has both this size and this many blocks. The second limit is for long
 /// keys: an open table keeps one key per partition in memory, so it must not have too many.
@@ -51,8 +53,23 @@ impl NewTable {
     }
 }
 
+/// Where a new table goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Destination {
+    UpperLevel,
+    LastLevel,
+    /// Level 0, at a place in the commit order that is not known yet.
+    Ingest,
+}
+
 #[derive(Debug)]
 pub(crate) struct TableBuilder {
+    destination: Destination,
+    /// The keyspace of the last entry, and how that is stored. Kept only if keyspaces may differ.
+    keyspace: Option<KeyspaceId>,
+    layout: Layout,
+    uses_zstd: bool,
+    dictionary: Option<Extent>,
     blob_writer: BlobWriter,
     /// For each blob file, the bytes that entries point to.
     blob_bytes: BTreeMap<FileId, u64>,
@@ -74,10 +91,15 @@ pub(crate) struct TableBuilder {
 }
 
 impl TableBuilder {
-    pub fn create(env: &Arc<Env>) -> Result<Self> {
+    pub fn create(env: &Arc<Env>, destination: Destination) -> Result<Self> {
         let writer = FrameWriter::create(env, FileKind::Table)?;
         let block_bytes = env.config.block_bytes.min(env.config.file_buffer_bytes);
         Ok(Self {
+            destination,
+            keyspace: None,
+            layout: env.config.layout,
+            uses_zstd: false,
+            dictionary: None,
             env: Arc::clone(env),
             sampler: Sampler::new(writer.id(), &env.config),
             writer,
@@ -111,11 +133,14 @@ impl TableBuilder {
     /// Adds an entry, moving a large value to the blob file. Returns its size, with its blob.
     #[inline]
     pub fn add(&mut self, key: &[u8], seq: SeqNo, mut content: Content<'_>) -> Result<u64> {
+        if !self.env.config.keyspaces.given.is_empty() {
+            self.enter_keyspace_of(key)?;
+        }
         if let Content::Value { bytes, deadline } = content
-            && bytes.len() >= self.env.config.large_value_bytes
+            && bytes.len() >= self.layout.large_value_bytes
         {
-            content =
-                Content::Pointer { pointer: self.blob_writer.add(&self.env, bytes)?, deadline };
+            let pointer = self.blob_writer.add(&self.env, bytes, self.layout.compression)?;
+            content = Content::Pointer { pointer, deadline };
         }
         let mut pointed_bytes = 0;
         match content {
@@ -138,6 +163,19 @@ impl TableBuilder {
             + pointed_bytes;
         self.sampler.offer(key, seq, &content, bytes);
         Ok(bytes)
+    }
+
+    /// A block ends where the compression changes.
+    fn enter_keyspace_of(&mut self, key: &[u8]) -> Result<()> {
+        let id = KeyspaceId::starting_at(key);
+        if self.keyspace.replace(id) != Some(id) {
+            let layout = self.env.config.layout_of(id);
+            if layout.compression != self.layout.compression {
+                self.finish_block(Some(key))?;
+            }
+            self.layout = layout;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -182,12 +220,18 @@ impl TableBuilder {
 
         self.scratch.clear();
         self.block.finish(&config.order, &[], &mut self.scratch);
-        self.blocks.add(
-            &key,
-            tag,
-            self.writer.add(&self.scratch, config.compression)?,
-            &config.order,
-        );
+        let compression =
+            match self.destination == Destination::LastLevel || config.zstd_on_all_levels {
+                true => self.layout.compression,
+                false => self.layout.compression.without_zstd(),
+            };
+        self.blocks.add(&key, tag, self.writer.add(&self.scratch, compression)?, &config.order);
+        if compression.is_zstd() {
+            self.uses_zstd = true;
+            if let Some(dictionary) = self.writer.compressor.learn(&self.scratch, &self.env) {
+                self.dictionary = Some(self.writer.add(&dictionary, Compression::Lz4)?);
+            }
+        }
 
         let bytes =
             self.blocks.keys.bytes() + self.hashes.len() * config.bloom_bits_per_key.max(8) / 8;
@@ -244,6 +288,8 @@ impl TableBuilder {
             expiry: ExpiryCurve::new(garbage.expiring),
             blobs: self.blob_bytes.into_iter().map(blob_use).collect::<Result<_>>()?,
             range_tombstones,
+            uses_zstd: self.uses_zstd,
+            dictionary: self.dictionary,
         };
         // With long keys each of these buffers is large, so each goes as soon as it can.
         drop((spans, self.block, self.blocks));
@@ -252,9 +298,14 @@ impl TableBuilder {
         properties.encode(&config.order, &mut self.scratch);
         self.partitions.finish(&config.order, &mut self.scratch);
         drop((properties, self.partitions));
-        let extent = self.writer.add(&self.scratch, config.compression)?;
+        let extent = self.writer.add(&self.scratch, config.layout.compression.without_zstd())?;
         drop(self.scratch);
-        let table = Table::open(self.writer.finish(&encode_footer(extent))?)?;
+        let mut end = match self.destination {
+            Destination::Ingest => Placement::Uncommitted.encode(self.writer.id(), extent.end()),
+            _ => Vec::new(),
+        };
+        end.extend(Footer { properties: extent, uses_zstd: self.uses_zstd }.encode());
+        let table = Table::open(self.writer.finish(&end)?)?;
         table.samples.get_or_init(|| self.sampler.finish(&table));
         let used = table.properties.blobs.keys().filter_map(|id| older.0.get(id));
         let older_blobs = used.map(|(file, _)| Arc::clone(file)).collect();

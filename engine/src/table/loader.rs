@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::block::Block;
 use super::frame::{Extent, read_frame, unpack};
 use super::partition::Partition;
-use crate::encoding::codec::Malformed;
+
 use crate::encoding::order::Direction;
 use crate::files::names::FileId;
 use crate::files::open_files::StoredFile;
@@ -38,6 +38,8 @@ pub(crate) enum Caching {
 struct ReadAhead {
     bytes: Vec<u8>,
     file: FileId,
+    /// The offset of the first of `bytes`.
+    start: u64,
     held: Range<u64>,
 }
 
@@ -48,7 +50,7 @@ impl ReadAhead {
         extent: Extent,
         (direction, len): (Direction, usize),
         tier: ReadTier,
-    ) -> ReadResult<&[u8]> {
+    ) -> ReadResult<&mut [u8]> {
         let id = file.file_ref.name.id;
         if self.file != id || extent.offset < self.held.start || self.held.end < extent.end() {
             let wanted = match direction {
@@ -60,9 +62,16 @@ impl ReadAhead {
             };
             self.held = 0..0;
             file.read(&mut self.bytes, wanted.start, (wanted.end - wanted.start) as usize, tier)?;
-            (self.file, self.held) = (id, wanted);
+            (self.file, self.start, self.held) = (id, wanted.start, wanted);
         }
-        Ok(&self.bytes[(extent.offset - self.held.start) as usize..][..extent.len as usize])
+        if file.env().config.keyring.data_key().is_some() {
+            // The frame is about to be decrypted where it is, so it cannot be used again.
+            match direction {
+                Direction::Forward => self.held.start = extent.end(),
+                Direction::Backward => self.held.end = extent.offset,
+            }
+        }
+        Ok(&mut self.bytes[(extent.offset - self.start) as usize..][..extent.len as usize])
     }
 }
 
@@ -127,10 +136,9 @@ impl Loader {
             .min(env.config.file_buffer_bytes / READ_AHEAD_DIVISOR);
         if self.sequential_blocks >= READ_AHEAD_FROM_BLOCKS && len > extent.len as usize {
             let frame = self.read_ahead.frame(file, extent, (direction, len), tier)?;
-            let unpacked = unpack(frame, file.file_ref.name.id, extent.offset, &mut buffer);
-            unpacked.map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?;
+            unpack(file, (frame, extent.offset), partition.dictionary.as_deref(), &mut buffer)?;
         } else {
-            read_frame(file, extent, tier, &mut buffer)?;
+            read_frame(file, extent, partition.dictionary.as_deref(), tier, &mut buffer)?;
         }
         let block = Arc::new(partition.decode_block(buffer, file, extent)?);
         if fill {

@@ -7,7 +7,7 @@
 //! The properties stay in memory, with the index of the partitions. Each partition has the filter
 //! and the index of the blocks before it, like RocksDB's partitioned index.
 //!
-//! - A finished file never changes. Its keys ascend, and the versions of one key descend.
+//! - A file never changes once the manifest lists it. Its keys ascend, and the versions of one key descend.
 //! - Every byte is checked against a checksum before it is decoded. Damage is an error, not a
 //!   panic.
 //! - A read that needs a slower [`ReadTier`] than it was given fails and can be repeated.
@@ -17,33 +17,40 @@ mod blob;
 mod block;
 mod bloom;
 mod builder;
+mod compression;
 mod cursor;
 mod expiry;
 pub(crate) mod frame;
+mod frame_writer;
 mod index;
 mod loader;
 #[cfg(test)]
 mod microbench;
 mod partition;
+mod placement;
 mod properties;
 mod samples;
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
 
 pub(crate) use self::audit::{Finding, Visit};
 pub(crate) use self::blob::BlobFiles;
-pub(crate) use self::builder::{GarbageEstimate, NewTable, TableBuilder};
+pub(crate) use self::builder::{Destination, GarbageEstimate, NewTable, TableBuilder};
+use self::compression::Dictionary;
+pub(crate) use self::compression::ZSTD_FEATURE;
 pub(crate) use self::cursor::TableCursor;
 pub(crate) use self::expiry::ExpiryCurve;
 use self::frame::{Extent, read_frame};
 use self::index::Index;
 pub(crate) use self::loader::Caching;
 use self::partition::Partition;
+pub(crate) use self::placement::Placement;
 pub(crate) use self::properties::TableProperties;
-use self::properties::{FOOTER_BYTES, decode_footer};
+use self::properties::{FOOTER_BYTES, Footer};
 use self::samples::Samples;
 pub(crate) use self::samples::{Death, SAMPLED_KEY_BYTES_MAX, Sample};
 use crate::cache::{Charge, InUse, Parent, Recency};
@@ -51,6 +58,7 @@ use crate::encoding::codec::{Decoder, Malformed};
 use crate::encoding::entry::{Entry, LookupKey, SeqNo};
 use crate::encoding::order::Order;
 use crate::encoding::span::{Cut, Span};
+use crate::encryption::Opener;
 use crate::error::Result;
 use crate::files::names::FileId;
 use crate::files::open_files::StoredFile;
@@ -73,7 +81,8 @@ pub(crate) struct Table {
     pub properties: TableProperties,
     index: Index<PartitionSlot>,
     data_bytes: u64,
-
+    /// The partitions that are in memory keep it there.
+    dictionary: Mutex<Weak<Dictionary>>,
     samples: OnceLock<Samples>,
     _charge: Charge,
 }
@@ -81,24 +90,38 @@ pub(crate) struct Table {
 impl Table {
     pub fn open(file: StoredFile) -> Result<Self> {
         file.check_size()?;
-        let (extent, bytes) = read_properties(&file)?;
+        let (Footer { properties: extent, uses_zstd }, bytes) = read_properties(&file)?;
         let (env, mut input) = (file.env(), Decoder(&bytes));
         let slot = |extent| PartitionSlot {
             extent,
             recency: Recency::default(),
             partition: ArcSwapOption::empty(),
         };
-        let (properties, index) = TableProperties::decode(&mut input, &env.config.order)
+        let (properties, index) = TableProperties::decode(&mut input, &env.config.order, uses_zstd)
             .and_then(|properties| Ok((properties, Index::decode(input, SeqNo::NONE, slot)?)))
             .map_err(|Malformed(reason)| file.damaged(extent.offset, reason))?;
-        let charge =
-            env.cache.charge(size_of::<Self>() + properties.memory_bytes() + index.memory_bytes());
+        let opener_bytes = env
+            .config
+            .keyring
+            .data_key()
+            .map_or(0, |_| Opener::MEMORY_BYTES * (1 + properties.blobs.len()));
+        let charge = env.cache.charge(
+            size_of::<Self>() + opener_bytes + properties.memory_bytes() + index.memory_bytes(),
+        );
         let data_bytes = properties
             .blobs
             .values()
             .fold(file.size, |data_bytes, used| data_bytes.saturating_add(used.used_bytes))
             .min(1 << 48);
-        Ok(Self { file, properties, index, data_bytes, samples: OnceLock::new(), _charge: charge })
+        Ok(Self {
+            file,
+            properties,
+            index,
+            data_bytes,
+            dictionary: Mutex::default(),
+            samples: OnceLock::new(),
+            _charge: charge,
+        })
     }
 
     /// Adds `offset` to every sequence number. An ingested table is written before its place in the
@@ -168,6 +191,23 @@ impl Table {
         &self.file.env().config.order
     }
 
+    /// The dictionary, if the frames before `end` may need one.
+    fn dictionary(&self, end: u64, tier: ReadTier) -> ReadResult<Option<Arc<Dictionary>>> {
+        let Some(extent) = self.properties.dictionary.filter(|extent| extent.offset < end) else {
+            return Ok(None);
+        };
+        if let Some(loaded) = self.dictionary.lock().upgrade() {
+            return Ok(Some(loaded));
+        }
+        let mut bytes = Vec::new();
+        read_frame(&self.file, extent, None, tier, &mut bytes)?;
+        let loaded = Dictionary::decode(&bytes, &self.file.env().cache).map(Arc::new);
+        let loaded = loaded
+            .ok_or_else(|| self.file.damaged(extent.offset, "the dictionary does not decode"))?;
+        *self.dictionary.lock() = Arc::downgrade(&loaded);
+        Ok(Some(loaded))
+    }
+
     fn partition(
         self: &Arc<Self>,
         slot: usize,
@@ -180,8 +220,9 @@ impl Table {
             return Ok(cached);
         }
         let (cache, mut bytes) = (&self.file.env().cache, Vec::new());
-        read_frame(&self.file, *extent, tier, &mut bytes)?;
-        let loaded = Partition::decode(&bytes, self.seq_offset(), cache)
+        let dictionary = self.dictionary(extent.offset, tier)?;
+        read_frame(&self.file, *extent, None, tier, &mut bytes)?;
+        let loaded = Partition::decode(&bytes, self.seq_offset(), dictionary, cache)
             .map_err(|Malformed(reason)| self.file.damaged(extent.offset, reason))?;
         let loaded = Arc::new(loaded);
         if caching == Caching::Fill {
@@ -252,13 +293,16 @@ impl Table {
     }
 }
 
-fn read_properties(file: &StoredFile) -> Result<(Extent, Vec<u8>)> {
+fn read_properties(file: &StoredFile) -> Result<(Footer, Vec<u8>)> {
     let (footer_at, mut bytes) = (file.size.saturating_sub(FOOTER_BYTES as u64), Vec::new());
     file.read(&mut bytes, footer_at, FOOTER_BYTES, ReadTier::Disk)?;
-    let extent =
-        decode_footer(&bytes).map_err(|Malformed(reason)| file.damaged(footer_at, reason))?;
-    read_frame(file, extent, ReadTier::Disk, &mut bytes)?;
-    Ok((extent, bytes))
+    let footer =
+        Footer::decode(&bytes).map_err(|Malformed(reason)| file.damaged(footer_at, reason))?;
+    if footer.uses_zstd {
+        compression::note_zstd(file)?;
+    }
+    read_frame(file, footer.properties, None, ReadTier::Disk, &mut bytes)?;
+    Ok((footer, bytes))
 }
 
 impl Parent for Table {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use super::block::Block;
 use super::bloom::Bloom;
+use super::compression::Dictionary;
 use super::frame::{Extent, read_frame};
 use super::index::Index;
 use crate::cache::{Cache, Charge, InUse, Parent, Recency, Slot};
@@ -45,12 +46,18 @@ impl BlockSlot {
 pub(super) struct Partition {
     pub bloom: Bloom,
     pub index: Index<BlockSlot>,
+    pub dictionary: Option<Arc<Dictionary>>,
     /// What the partition and the blocks in its slots count against the cache.
     charge: Charge,
 }
 
 impl Partition {
-    pub fn decode(bytes: &[u8], seq_offset: SeqNo, cache: &Cache) -> Decoded<Self> {
+    pub fn decode(
+        bytes: &[u8],
+        seq_offset: SeqNo,
+        dictionary: Option<Arc<Dictionary>>,
+        cache: &Cache,
+    ) -> Decoded<Self> {
         let mut input = Decoder(bytes);
         let bloom = Bloom::decode(&mut input)?;
         let index = Index::decode(input, seq_offset, |extent| BlockSlot {
@@ -64,7 +71,7 @@ impl Partition {
             return Err(Malformed("a partition has no blocks"));
         }
         let charge = cache.charge(size_of::<Self>() + bloom.memory_bytes() + index.memory_bytes());
-        Ok(Self { bloom, index, charge })
+        Ok(Self { bloom, index, dictionary, charge })
     }
 
     #[inline]
@@ -99,7 +106,7 @@ impl Partition {
         };
         let (extent, is_wanted) = (self.index.slots[slot].extent, self.wants_cached(slot, env));
         let mut buffer = if is_wanted { env.cache.spare_buffer() } else { SCRATCH.take() };
-        read_frame(file, extent, tier, &mut buffer)?;
+        read_frame(file, extent, self.dictionary.as_deref(), tier, &mut buffer)?;
         let block = self.decode_block(buffer, file, extent)?;
         let visited = visit(&block);
         if is_wanted {

@@ -4,21 +4,23 @@
 //! properties  comparator name | span: two cuts | lowest and highest sequence number | entries
 //!             | reclaimable bytes | has operands u8 | oldest operand
 //!             | expiry: count, then deadline, bytes | blob files: count, then number, size, bytes used
-//!             | range tombstones | index of partitions
+//!             | range tombstones | in version 2 the dictionary's offset and length | index of partitions
 //! footer      properties' offset u64 | length u32 | format version u32 | "ebbdbtbl" | crc32
 //! ```
+//!
+//! A table has version 2 if it was written with zstd.
 
 use std::collections::BTreeMap;
 
 use super::blob::BlobUse;
 use super::expiry::ExpiryCurve;
 use super::frame::Extent;
-use crate::encoding::FORMAT_VERSION;
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
 use crate::encoding::entry::{SeqNo, Time};
 use crate::encoding::order::Order;
 use crate::encoding::range_tombstones::RangeTombstones;
 use crate::encoding::span::{Cut, Span};
+use crate::encoding::{FORMAT_VERSION, FORMAT_VERSION_WITH_FEATURES};
 use crate::files::names::FileId;
 
 pub(super) const FOOTER_BYTES: usize = 28;
@@ -42,6 +44,9 @@ pub(crate) struct TableProperties {
     pub expiry: ExpiryCurve,
     pub blobs: BTreeMap<FileId, BlobUse>,
     pub range_tombstones: RangeTombstones,
+    /// Whether zstd was tried on any block.
+    pub uses_zstd: bool,
+    pub(super) dictionary: Option<Extent>,
 }
 
 impl TableProperties {
@@ -62,9 +67,13 @@ impl TableProperties {
                 .for_each(|number| put_varint(out, number));
         }
         self.range_tombstones.encode(out);
+        if self.uses_zstd {
+            let Extent { offset, len } = self.dictionary.unwrap_or_default();
+            [offset, len.into()].into_iter().for_each(|number| put_varint(out, number));
+        }
     }
 
-    pub(super) fn decode(input: &mut Decoder<'_>, order: &Order) -> Decoded<Self> {
+    pub(super) fn decode(input: &mut Decoder<'_>, order: &Order, uses_zstd: bool) -> Decoded<Self> {
         if input.bytes()? != order.name().as_bytes() {
             return Err(Malformed("the table is sorted by another comparator"));
         }
@@ -90,6 +99,11 @@ impl TableProperties {
                 ))
             })?),
             range_tombstones: RangeTombstones::decode(input, order)?,
+            uses_zstd,
+            dictionary: uses_zstd
+                .then(|| decode_extent(input))
+                .transpose()?
+                .filter(|extent| extent.len > 0),
         })
     }
 
@@ -101,25 +115,42 @@ impl TableProperties {
     }
 }
 
-pub(super) fn encode_footer(properties: Extent) -> Vec<u8> {
-    let mut out = properties.offset.to_le_bytes().to_vec();
-    out.extend(properties.len.to_le_bytes());
-    out.extend(FORMAT_VERSION.to_le_bytes());
-    out.extend(MAGIC);
-    out.extend(crc32fast::hash(&out).to_le_bytes());
-    out
+fn decode_extent(input: &mut Decoder<'_>) -> Decoded<Extent> {
+    let offset = input.quantity()?;
+    Ok(Extent {
+        offset,
+        len: input.varint()?.try_into().map_err(|_| Malformed("a block is too long"))?,
+    })
 }
 
-pub(super) fn decode_footer(footer: &[u8]) -> Decoded<Extent> {
-    let mut input = Decoder(footer);
-    let properties = Extent { offset: input.u64()?, len: input.u32()? };
-    let (version, magic, crc) = (input.u32()?, input.take(MAGIC.len())?, input.u32()?);
-    if magic != MAGIC || crc != crc32fast::hash(&footer[..FOOTER_BYTES - 4]) {
-        return Err(Malformed("the table's footer fails its checksum"));
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Footer {
+    pub properties: Extent,
+    pub uses_zstd: bool,
+}
+
+impl Footer {
+    pub fn encode(self) -> Vec<u8> {
+        let version = if self.uses_zstd { FORMAT_VERSION_WITH_FEATURES } else { FORMAT_VERSION };
+        let mut out = self.properties.offset.to_le_bytes().to_vec();
+        out.extend(self.properties.len.to_le_bytes());
+        out.extend(version.to_le_bytes());
+        out.extend(MAGIC);
+        out.extend(crc32fast::hash(&out).to_le_bytes());
+        out
     }
-    if version == FORMAT_VERSION {
-        Ok(properties)
-    } else {
-        Err(Malformed("the table has an unknown format version"))
+
+    pub fn decode(footer: &[u8]) -> Decoded<Self> {
+        let mut input = Decoder(footer);
+        let properties = Extent { offset: input.u64()?, len: input.u32()? };
+        let (version, magic, crc) = (input.u32()?, input.take(MAGIC.len())?, input.u32()?);
+        if magic != MAGIC || crc != crc32fast::hash(&footer[..FOOTER_BYTES - 4]) {
+            return Err(Malformed("the table's footer fails its checksum"));
+        }
+        match version {
+            FORMAT_VERSION => Ok(Self { properties, uses_zstd: false }),
+            FORMAT_VERSION_WITH_FEATURES => Ok(Self { properties, uses_zstd: true }),
+            _ => Err(Malformed("the table has an unknown format version")),
+        }
     }
 }

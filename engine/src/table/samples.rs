@@ -271,7 +271,13 @@ impl Table {
                 .min(blocks.len() - 1)]
             .extent;
             let mut bytes = Vec::new();
-            read_frame(&self.file, extent, ReadTier::Disk, &mut bytes)?;
+            read_frame(
+                &self.file,
+                extent,
+                partition.dictionary.as_deref(),
+                ReadTier::Disk,
+                &mut bytes,
+            )?;
             let block = Block::decode(bytes, self.seq_offset())
                 .map_err(|Malformed(reason)| self.file.damaged(extent.offset, reason))?;
 

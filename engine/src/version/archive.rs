@@ -72,7 +72,7 @@ impl Archived {
         let copy = FileRef::provisional(env, file);
         writer.follow(None, env.config.order.name());
         let (mut start, mut has_skipped) = (None, false);
-        wal::read_writes(&env.directory, (part.file, 0..part.len), |place, before, payload| {
+        wal::read_writes(env, (part.file, 0..part.len), |place, before, payload| {
             if place.end > part.len.saturating_sub(bytes) {
                 start.get_or_insert(if has_skipped { before } else { SeqNo::NONE });
                 writer.append(before, std::iter::once(payload))?;

@@ -33,25 +33,28 @@ const CHAINED_RUNS_MAX: usize = 64;
 pub(crate) struct DeadRun {
     /// The earliest read point at which it is known to be dead.
     pub since: ReadPoint,
+    /// The same of [`SuperVersion::filterings`](super::super_version::SuperVersion::filterings).
+    pub filterings: u64,
     /// About how many steps a scan would take in it.
     pub steps: u64,
 }
 
 impl DeadRun {
-    fn is_dead_at(&self, point: ReadPoint) -> bool {
-        self.since.seq <= point.seq
+    fn is_dead_at(&self, (point, filterings): (ReadPoint, u64)) -> bool {
+        self.filterings <= filterings
+            && self.since.seq <= point.seq
             && self.since.now <= point.now
             && self.since.own_seq <= point.own_seq
     }
 
-    fn joined(self, Self { since, steps }: Self) -> Self {
+    fn joined(self, Self { since, filterings, steps }: Self) -> Self {
         let ReadPoint { seq, now, own_seq } = self.since;
         let since = ReadPoint {
             seq: seq.max(since.seq),
             now: now.max(since.now),
             own_seq: own_seq.max(since.own_seq),
         };
-        Self { since, steps: self.steps + steps }
+        Self { since, filterings: self.filterings.max(filterings), steps: self.steps + steps }
     }
 }
 
@@ -180,7 +183,7 @@ impl DeadRuns {
     }
 
     /// How far the keys from `key` on are known to be dead at `point`, if `key` is.
-    pub fn reach(&self, key: &[u8], direction: Direction, point: ReadPoint) -> Option<Cut> {
+    pub fn reach(&self, key: &[u8], direction: Direction, point: (ReadPoint, u64)) -> Option<Cut> {
         let runs = &self.0.lock().runs;
         let (mut last, _) = runs.get(key).filter(|(_, run)| run.is_dead_at(point))?;
         let rest: &mut dyn Iterator<Item = _> = match direction {

@@ -12,6 +12,7 @@
 //! ```
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
@@ -181,10 +182,23 @@ impl History {
         })
     }
 
-    /// For a copy of the database up to `last_seq`, which gets none of the segments.
-    pub fn for_copy(&self, last_seq: SeqNo) -> Self {
-        let epochs = self.epoch_of(last_seq).into_iter().collect();
-        Self { start: last_seq, epochs, segments: VecDeque::new(), bytes: 0, ..*self }
+    /// For a copy of the database, which gets none of the segments. Its tables end at the start of
+    /// `logged`, and its WALs at the end.
+    pub fn for_copy(&self, logged: RangeInclusive<SeqNo>) -> Self {
+        let later = self
+            .epochs
+            .iter()
+            .filter(|epoch| epoch.first_seq > *logged.start() && epoch.first_seq <= *logged.end());
+        let mut epochs =
+            Vec::from_iter(self.epoch_of(*logged.start()).into_iter().chain(later.copied()));
+        epochs.dedup();
+        Self {
+            start: *logged.start(),
+            epochs: epochs.into(),
+            segments: VecDeque::new(),
+            bytes: 0,
+            ..*self
+        }
     }
 
     fn epoch_of(&self, seq: SeqNo) -> Option<Epoch> {

@@ -29,6 +29,9 @@ pub(crate) struct SuperVersion {
     pub active: Arc<Memtable>,
     pub immutable: Option<Immutable>,
     pub version: Arc<Version>,
+    /// How often a compaction filter may have changed what the tables hold. What was cached of them at
+    /// one count is not used at another.
+    pub filterings: u64,
     /// These two are the same in every super version of a database.
     pub dead_runs: Arc<DeadRuns>,
     pub rows: Arc<RowCache>,
@@ -43,6 +46,7 @@ impl SuperVersion {
             active,
             immutable: None,
             version,
+            filterings: 0,
             dead_runs,
             rows: Arc::default(),
         }

@@ -35,10 +35,13 @@ pub(crate) struct IdleWals {
 /// What makes an edit, with what changes beside the tables.
 #[derive(Debug)]
 pub(crate) enum Cause {
-    Compaction,
+    Compaction {
+        /// Whether a filter has changed what readers see.
+        is_filtered: bool,
+    },
     Flush {
         immutable: Immutable,
-        spare: WalWriter,
+        spare: Box<WalWriter>,
         archived: Archived,
     },
     /// Later writes go to a new memtable, so that no older super version shows them without the ingest.
@@ -79,12 +82,16 @@ impl VersionWriter {
         self.log_and_apply(VersionEdit::default(), Cause::Trim(up_to)).await
     }
 
-    /// Lists the feature that the WALs need before they may hold a touch.
-    pub async fn allow_touches(self: &Arc<Self>) -> Result<()> {
+    /// Writes a new manifest with a changed state, as to list a feature before it is used.
+    pub async fn amend(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut ManifestState) + Send + 'static,
+    ) -> Result<()> {
         let (mut manifest, writer) =
             (Arc::clone(&self.manifest).lock_owned().await, Arc::clone(self));
         let job = move || {
-            let state = ManifestState { has_touches: true, ..manifest.state.clone() };
+            let mut state = manifest.state.clone();
+            change(&mut state);
             manifest.replace(&writer.versions.env, state)
         };
         self.jobs.run(Work::Manifest, job).await
@@ -126,10 +133,11 @@ impl VersionWriter {
     }
 
     fn history_edit(&self, state: &ManifestState, cause: &Cause) -> Option<HistoryEdit> {
-        let history = state.history.as_ref().filter(|_| !matches!(cause, Cause::Compaction))?;
+        let history =
+            state.history.as_ref().filter(|_| !matches!(cause, Cause::Compaction { .. }))?;
         let (mut edit, now) = (HistoryEdit::default(), self.versions.clock.wall_time());
         match cause {
-            Cause::Compaction => {}
+            Cause::Compaction { .. } => {}
             Cause::Flush { archived, .. } => edit.clone_from(&archived.edit),
             Cause::Ingest { active, keyspace } => {
                 let source = Source::Ingest(Arc::clone(keyspace));
@@ -145,7 +153,7 @@ impl VersionWriter {
         let (versions, env) = (&self.versions, &self.versions.env);
         let old = Arc::clone(&versions.current().version);
         let last_seq = match &cause {
-            Cause::Compaction | Cause::Trim(_) => old.last_seq,
+            Cause::Compaction { .. } | Cause::Trim(_) => old.last_seq,
             Cause::Flush { immutable, .. } => immutable.last_seq,
             Cause::Ingest { active, .. } => active.base_seq,
         };
@@ -192,14 +200,16 @@ impl VersionWriter {
             versions.changes.note_durable(last_seq);
         }
         match cause {
-            Cause::Compaction | Cause::Trim(_) => {
-                versions.install(None, |current| current.version = version)
-            }
+            Cause::Compaction { is_filtered } => versions.install(None, |current| {
+                current.version = version;
+                current.filterings += u64::from(is_filtered);
+            }),
+            Cause::Trim(_) => versions.install(None, |current| current.version = version),
             Cause::Ingest { active, .. } => versions.install(Some(last_seq), |current| {
                 (current.version, current.active) = (version, active);
             }),
             Cause::Flush { spare, .. } => {
-                let fresh = IdleWals { retired: None, spare: Some(spare) };
+                let fresh = IdleWals { retired: None, spare: Some(*spare) };
                 let obsolete = std::mem::replace(&mut *self.idle_wals.lock(), fresh);
                 versions.install(None, |current| {
                     (current.version, current.immutable) = (version, None)

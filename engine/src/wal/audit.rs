@@ -1,13 +1,12 @@
 //! Reads every sound record of a WAL for `verify` and `repair`, and continues past damage.
 
-use super::MAGIC;
 use super::reader::RecordReader;
 use super::record::RecordKind;
 use crate::encoding::batch::{Op, Preamble};
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
 use crate::encoding::entry::{SeqNo, Time};
 use crate::error::{Cancellable, Error};
-use crate::files::directory::Directory;
+use crate::files::Env;
 use crate::files::names::FileName;
 
 #[derive(Debug)]
@@ -27,16 +26,16 @@ pub(crate) enum Finding<'a> {
 
 /// Reports every record and all damage to `visit`. Fails only if `visit` does, or on an I/O error.
 pub(crate) fn audit(
-    directory: &Directory,
+    env: &Env,
     wal: FileName,
     mut visit: impl FnMut(Finding<'_>) -> Cancellable<()>,
 ) -> Cancellable<()> {
-    let open = || directory.open(&wal.text());
-    let mut reader = match Error::split_damage(open())? {
+    let mut reader = match Error::split_damage(env.directory.open(&wal.text()))? {
         Ok(file) => RecordReader::with_id(file, wal.id)?,
         Err(missing) => return visit(Finding::Damage(missing)),
     };
-    if let Err(damage) = Error::split_damage(RecordReader::new(open()?, MAGIC))? {
+    reader.key = env.config.keyring.data_key().cloned();
+    if let Err(damage) = Error::split_damage(super::open(env, wal))? {
         visit(Finding::Damage(damage))?;
     }
     while reader.offset < reader.size {

@@ -2,21 +2,20 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::MAGIC;
 use super::reader::RecordReader;
 use super::record::{FILE_HEADER_BYTES, RecordKind};
 use super::replay::WalPart;
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
 use crate::encoding::entry::SeqNo;
 use crate::error::Result;
-use crate::files::directory::Directory;
+use crate::files::Env;
 use crate::files::names::FileName;
 
 /// Small, since a reader that keeps up finds little that is new.
 const WINDOW_BYTES: u64 = 16 << 10;
 
-fn open_at(directory: &Directory, file: FileName, offset: u64) -> Result<RecordReader> {
-    let mut reader = RecordReader::new(directory.open(&file.text())?, MAGIC)?;
+fn open_at(env: &Env, file: FileName, offset: u64) -> Result<RecordReader> {
+    let mut reader = super::open(env, file)?;
     if reader.id != file.id {
         return Err(reader.damaged(0, "the file holds another log"));
     }
@@ -27,11 +26,11 @@ fn open_at(directory: &Directory, file: FileName, offset: u64) -> Result<RecordR
 /// Calls `visit` for each group of writes in `bytes`, which must be whole records. It gets where the
 /// record lies, the sequence number before it, and its payload.
 pub(crate) fn read_writes(
-    directory: &Directory,
+    env: &Env,
     (file, bytes): (FileName, Range<u64>),
     mut visit: impl FnMut(Range<u64>, SeqNo, &[u8]) -> Result<Decoded<ControlFlow<()>>>,
 ) -> Result<()> {
-    let mut reader = open_at(directory, file, bytes.start)?;
+    let mut reader = open_at(env, file, bytes.start)?;
     reader.size = reader.size.min(bytes.end);
     while let offset = reader.offset
         && offset < bytes.end
@@ -40,7 +39,7 @@ pub(crate) fn read_writes(
             None => Err(Malformed("a record is damaged or missing")),
             Some(record) if record.header.kind != RecordKind::Writes => continue,
             Some(record) => match SeqNo::checked(record.header.number) {
-                Ok(before) => visit(offset..record.end(), before, record.payload)?,
+                Ok(before) => visit(offset..record.end, before, record.payload)?,
                 Err(malformed) => Err(malformed),
             },
         };
@@ -56,7 +55,7 @@ pub(crate) fn read_writes(
 ///
 /// Returns `false` at anything but whole records in order. Only a full replay can judge that.
 pub(crate) fn follow(
-    directory: &Directory,
+    env: &Env,
     parts: &mut [WalPart],
     mut apply: impl FnMut(SeqNo, &[u8]) -> Result<Decoded<SeqNo>>,
 ) -> Result<bool> {
@@ -65,7 +64,7 @@ pub(crate) fn follow(
     let first = parts.iter().rposition(is_begun).unwrap_or(0);
     for part in &mut parts[first..] {
         part.last_seq = previous.map_or(part.last_seq, |previous| previous.last_seq);
-        let mut reader = open_at(directory, part.file, part.len)?;
+        let mut reader = open_at(env, part.file, part.len)?;
         while let Some(record) = reader.next()? {
             let is_in_order = match record.header.kind {
                 RecordKind::Start if !is_begun(part) => previous

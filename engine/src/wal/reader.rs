@@ -1,9 +1,11 @@
 //! Reads the records of a WAL or a manifest, and examines what lies after the last whole one.
 
 use super::record::{
-    FILE_HEADER_BYTES, KIND_AT, Magic, RECORD_HEADER_BYTES, RecordHeader, decode_file_header,
+    FILE_HEADER_BYTES, KIND_AT, Magic, RECORD_HEADER_BYTES, RecordHeader, bound_bytes,
+    decode_file_header,
 };
 use crate::encoding::FORMAT_VERSION;
+use crate::encryption::{Key, Opener};
 use crate::error::{Error, Result};
 use crate::files::directory::NamedFile;
 use crate::files::names::FileId;
@@ -15,12 +17,7 @@ pub(crate) struct Record<'a> {
     pub offset: u64,
     pub header: RecordHeader,
     pub payload: &'a [u8],
-}
-
-impl Record<'_> {
-    pub fn end(&self) -> u64 {
-        self.offset + (RECORD_HEADER_BYTES + self.payload.len()) as u64
-    }
+    pub end: u64,
 }
 
 /// What follows the records that were accepted.
@@ -45,6 +42,11 @@ pub(crate) struct RecordReader {
     pub offset: u64,
     window: Vec<u8>,
     window_at: u64,
+    /// Before this offset the window has been decrypted, and no longer holds the file's bytes.
+    opened_to: u64,
+    /// The key of an encrypted WAL. A record that it does not open counts as not whole.
+    pub key: Option<Key>,
+    opener: Opener,
 }
 
 impl RecordReader {
@@ -68,6 +70,9 @@ impl RecordReader {
             offset: FILE_HEADER_BYTES as u64,
             window: Vec::new(),
             window_at: 0,
+            opened_to: 0,
+            key: None,
+            opener: Opener::default(),
         })
     }
 
@@ -80,9 +85,11 @@ impl RecordReader {
         if offset + len > self.size {
             return Ok(None);
         }
-        if offset < self.window_at || offset + len > self.window_at + self.window.len() as u64 {
+        if offset < self.window_at.max(self.opened_to)
+            || offset + len > self.window_at + self.window.len() as u64
+        {
             self.window.resize(len.max(self.window_bytes).min(self.size - offset) as usize, 0);
-            self.window_at = offset;
+            (self.window_at, self.opened_to) = (offset, 0);
             self.file.read_at(&mut self.window, offset)?;
         }
         Ok(Some(&self.window[(offset - self.window_at) as usize..]))
@@ -105,11 +112,23 @@ impl RecordReader {
         {
             return Ok(None);
         }
-        self.offset = payload_at + len as u64;
-        Ok(Some(Record {
-            offset,
-            header,
-            payload: &self.window[(payload_at - self.window_at) as usize..][..len],
+        let end = payload_at + len as u64;
+        let stored = &mut self.window[(payload_at - self.window_at) as usize..][..len];
+        let payload = match &self.key {
+            None => Some(&*stored),
+            Some(key) => {
+                self.opened_to = end;
+                self.opener.open(
+                    key,
+                    stored,
+                    (self.id.0, offset),
+                    &bound_bytes(header.kind, header.number),
+                )
+            }
+        };
+        Ok(payload.map(|payload| {
+            self.offset = end;
+            Record { offset, header, payload, end }
         }))
     }
 

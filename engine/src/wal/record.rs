@@ -10,6 +10,8 @@
 //! or misplaced bytes fail it. `unsynced` is how many bytes before the record were not yet synced
 //! when it was written, or all ones if that was unknown. Recovery uses it to tell a torn tail,
 //! which was never synced, from corruption.
+//!
+//! An encrypted WAL has version 2, and its payloads are sealed. The checksums are of the sealed bytes.
 
 use std::path::Path;
 
@@ -85,6 +87,12 @@ fn checksum(file: FileId, offset: u64, header: &[u8; RECORD_HEADER_BYTES]) -> u3
     hasher.finalize()
 }
 
+/// What a sealed payload is bound to.
+#[inline]
+pub(crate) fn bound_bytes(kind: RecordKind, number: u64) -> [u8; 8] {
+    (number << 8 | kind as u64).to_le_bytes()
+}
+
 impl RecordHeader {
     #[inline]
     pub fn encode(&self, file: FileId, offset: u64) -> [u8; RECORD_HEADER_BYTES] {
@@ -93,7 +101,7 @@ impl RecordHeader {
         out[4..8].copy_from_slice(&self.payload_crc.to_le_bytes());
         out[8..12].copy_from_slice(&self.payload_len.to_le_bytes());
         out[12..KIND_AT].copy_from_slice(&unsynced.unwrap_or(u32::MAX).to_le_bytes());
-        out[KIND_AT..].copy_from_slice(&(self.number << 8 | self.kind as u64).to_le_bytes());
+        out[KIND_AT..].copy_from_slice(&bound_bytes(self.kind, self.number));
         let crc = checksum(file, offset, &out);
         out[..4].copy_from_slice(&crc.to_le_bytes());
         out

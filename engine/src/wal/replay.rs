@@ -4,13 +4,11 @@
 //! order. If a later record, or the manifest of a clean close, shows that this byte had been
 //! synced, it is corruption. Otherwise it is a torn tail, and is dropped with everything after it.
 
-use super::MAGIC;
-use super::reader::RecordReader;
 use super::record::RecordKind;
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
 use crate::encoding::entry::SeqNo;
 use crate::error::Error;
-use crate::files::directory::Directory;
+use crate::files::Env;
 use crate::files::names::{FileId, FileKind, FileName};
 
 /// A WAL and its length.
@@ -46,12 +44,12 @@ pub(crate) struct WalChain<'a> {
 /// `writer_may_be_live` is for read-only opens. A record that was missing at first and is there on
 /// a second look was then being appended: replay ends before it, without an error.
 pub(crate) fn replay<E: From<Error>>(
-    directory: &Directory,
+    env: &Env,
     WalChain { wals, after: mut last_seq, closed_at }: WalChain<'_>,
     writer_may_be_live: bool,
     mut apply: impl FnMut(SeqNo, &[u8]) -> Result<Decoded<SeqNo>, E>,
 ) -> Result<(Vec<WalPart>, u64), E> {
-    let open = |id| RecordReader::new(directory.open(&FileKind::Wal.named(id).text())?, MAGIC);
+    let open = |id| super::open(env, FileKind::Wal.named(id));
     let synced_record_is_missing = |end: WalEnd| {
         let mut reader = open(end.wal)?;
         reader.offset = end.len;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::record::{RECORD_HEADER_BYTES, RecordHeader, RecordKind, encode_file_header};
-use super::{MAGIC, WalEnd};
-use crate::encoding::FORMAT_VERSION;
+use super::WalEnd;
+use super::record::{RECORD_HEADER_BYTES, RecordHeader, RecordKind, bound_bytes};
 use crate::encoding::codec::{put_bytes, put_varint};
 use crate::encoding::entry::SeqNo;
+use crate::encryption::{SEAL_BYTES, Sealer};
 use crate::error::{IoContext, Result};
 use crate::files::Env;
 use crate::files::directory::{NamedFile, Pinned};
@@ -88,6 +88,7 @@ pub(crate) struct WalWriter {
     /// The payload of the first record, until that is written.
     start: Option<Vec<u8>>,
     has_predecessor: bool,
+    sealer: Option<Box<Sealer>>,
     buffer: Vec<u8>,
 }
 
@@ -98,7 +99,7 @@ impl WalWriter {
     }
 
     pub fn create_as(env: &Arc<Env>, name: FileName) -> Result<Self> {
-        let header = encode_file_header(MAGIC, FORMAT_VERSION, name.id);
+        let (header, sealer) = (super::empty_file(env, name.id), env.sealer(name.id)?);
         let created = env.create(&name.text()).and_then(|file| {
             env.write(&file, &header, 0)?;
             file.sync()?;
@@ -121,6 +122,7 @@ impl WalWriter {
             synced: None,
             start: None,
             has_predecessor: false,
+            sealer: sealer.map(Box::new),
             buffer: Vec::new(),
         })
     }
@@ -141,7 +143,8 @@ impl WalWriter {
     /// Whether an append of this size is a plain write, with no need to allocate first.
     #[inline]
     pub fn has_room_for(&self, bytes: usize) -> bool {
-        self.start.is_none() && self.len + (RECORD_HEADER_BYTES + bytes) as u64 <= self.allocated
+        let added = RECORD_HEADER_BYTES + self.sealer.as_ref().map_or(0, |_| SEAL_BYTES);
+        self.start.is_none() && self.len + (added + bytes) as u64 <= self.allocated
     }
 
     /// Appends `batches` as one record, whose operations are numbered on from `last_seq`. Returns
@@ -197,14 +200,24 @@ impl WalWriter {
         kind: RecordKind,
         last_seq: SeqNo,
         parts: impl Iterator<Item = &'a [u8]>,
-        bytes: usize,
+        mut bytes: usize,
     ) -> Result<()> {
         let payload_at = self.len + RECORD_HEADER_BYTES as u64;
         let mut crc = crc32fast::Hasher::new();
         self.buffer.clear();
         self.buffer.extend([0; RECORD_HEADER_BYTES]);
-        if bytes <= COPY_BYTES_MAX {
+        // The cache makes room for the copy that encrypting a large group takes.
+        let _copy = (bytes > COPY_BYTES_MAX && self.sealer.is_some())
+            .then(|| self.wal.env.cache.lend(bytes));
+        if bytes <= COPY_BYTES_MAX || self.sealer.is_some() {
+            self.buffer.reserve(bytes + SEAL_BYTES);
             parts.for_each(|part| self.buffer.extend_from_slice(part));
+            if let Some(sealer) = &mut self.sealer {
+                let payload = &mut self.buffer[RECORD_HEADER_BYTES..];
+                let seal = sealer.seal(payload, self.len, &bound_bytes(kind, last_seq.0))?;
+                self.buffer.extend(seal);
+                bytes += SEAL_BYTES;
+            }
             crc.update(&self.buffer[RECORD_HEADER_BYTES..]);
         } else {
             let mut at = payload_at;
@@ -254,7 +267,8 @@ impl WalWriter {
     #[inline]
     fn shrink_buffer(&mut self) {
         if self.buffer.capacity() > SHARED_BUFFER_BYTES_MAX
-            && self.wal.env.config.shared_budget.is_some()
+            && (self.wal.env.config.shared_budget.is_some()
+                || self.buffer.capacity() > 3 * COPY_BYTES_MAX)
         {
             self.buffer = Vec::new();
         }

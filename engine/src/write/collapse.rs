@@ -53,6 +53,6 @@ pub(super) fn merged_value(
     let (bytes, deadline) =
         base.map_or((None, Time::NEVER), |base| (Some(base.bytes), base.deadline));
     let bytes_max = budget.min(BUDGET_BYTES_MIN.max(env.config.write_buffer_bytes / 4));
-    let bytes = env.config.operator.apply(split_key(key).1, bytes, operand).ok();
+    let bytes = env.config.operator_at(key).apply(split_key(key).1, bytes, operand).ok();
     Ok(bytes.filter(|bytes| bytes.len() <= bytes_max).map(|bytes| Value::new(bytes, deadline)))
 }

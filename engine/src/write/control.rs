@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::encoding::commits::KeyspaceEdit;
+use crate::read::bindings::rebind;
 use ebbdb_io::Work;
 
 use super::Leader;
@@ -133,7 +134,7 @@ impl Leader {
     /// Lists the feature for touches in the manifest, unless it is there.
     pub(super) async fn allow_touches(&mut self) -> Result<()> {
         if !self.may_touch {
-            self.parts.writer.allow_touches().await?;
+            self.parts.writer.amend(|state| state.has_touches = true).await?;
             self.may_touch = true;
         }
         Ok(())
@@ -158,6 +159,12 @@ impl Leader {
                     return Err(Error::KeyspaceExists { name: to.clone() });
                 } else if from == to {
                     return Ok(change);
+                }
+                let config = &reads.versions.env.config;
+                if config.operator_given_to(from).name() != config.operator_given_to(to).name() {
+                    return Err(Error::invalid(format!(
+                        "the keyspaces {from:?} and {to:?} have different merge operators; give both names the same"
+                    )));
                 }
                 Some((space, to))
             }
@@ -188,6 +195,18 @@ impl Leader {
         Ok(change)
     }
 
+    /// Gives a keyspace that is about to be created its options, and has the manifest name its operator.
+    async fn bind_new(&mut self, space: &KeyspaceState) -> Result<()> {
+        let config = &self.versions.env.config;
+        rebind(config, space.id, Some(&space.name));
+        if config.keyspaces.get(space.id).is_none_or(|own| own.operator.is_none()) {
+            return Ok(());
+        }
+        let names = config.keyspaces.operator_names();
+        let amended = self.parts.writer.amend(|state| state.keyspace_operators = names).await;
+        amended.inspect_err(|_| rebind(config, space.id, None))
+    }
+
     async fn edit_keyspaces(&mut self, write: KeyspaceWrite) -> Result<Edited> {
         let (KeyspaceWrite { mut batch, mut edit, durability }, reads) =
             (write, Arc::clone(&self.parts.reads));
@@ -207,6 +226,11 @@ impl Leader {
             self.allow_touches().await?;
         }
         self.check(&batch)?;
+        let (config, renamed) = (&reads.versions.env.config, change.added.clone());
+        let created = renamed.as_ref().filter(|_| change.removed.is_empty());
+        if let Some(space) = created {
+            self.bind_new(space).await?;
+        }
 
         // Readers see the new names, and the end of a dropped keyspace, together with the commit.
         let seq = self.state.lock().last_seq.plus(batch.count as u64);
@@ -217,6 +241,10 @@ impl Leader {
         }
         let written = self.write_own(batch, durability).await;
         reads.keyspaces().pending = None;
+        let (unbound, bound) =
+            if written.is_ok() { (dropped.as_ref(), renamed.as_ref()) } else { (created, None) };
+        unbound.inspect(|space| rebind(config, space.id, None));
+        bound.inspect(|space| rebind(config, space.id, Some(&space.name)));
         match (&written, &dropped) {
             (Ok(_), Some(space)) => {
                 self.parts.watchers.end(&space.dropped(), &space.id.everything())
@@ -235,6 +263,10 @@ impl Leader {
         self.status.check_writable()?;
 
         let (before, order) = (self.state.lock().last_seq, &self.versions.env.config.order);
+        let place = move || {
+            new_tables.iter().try_for_each(|new| new.table.place_after(before)).map(|()| new_tables)
+        };
+        let new_tables = self.parts.writer.jobs.run(Work::Ingest, place).await?;
         let seq = before.plus(1);
         let renumber = |new: NewTable| NewTable { table: new.table.renumbered(before), ..new };
         let edit = VersionEdit::adding(0, new_tables.into_iter().map(renumber).collect());

@@ -26,7 +26,7 @@ use crate::files::reserve::disk_full;
 use crate::options::Durability;
 use crate::read::catalog::KeyspaceState;
 use crate::read::state::ReadState;
-use crate::table::{BlobFiles, GarbageEstimate, NewTable, TableBuilder};
+use crate::table::{BlobFiles, Destination, GarbageEstimate, NewTable, TableBuilder};
 
 const CHUNK_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=16 << 20;
 
@@ -43,7 +43,7 @@ impl Ingest<'_> {
     pub async fn run<T, K: AsRef<[u8]>, V: AsRef<[u8]>, E: From<Error>>(
         self,
         pairs: impl Stream<Item = Result<T, E>>,
-        split: fn(T) -> (K, V, Expiry),
+        split: impl Fn(T) -> (K, V, Expiry),
     ) -> Result<SeqNo, E> {
         let Self { queue, reads, scheduler, space } = self;
         queue.ensure_writable().await?;
@@ -131,14 +131,15 @@ fn write_table(
     keyspace: KeyspaceId,
     chunk: &[u8],
 ) -> Result<NewTable> {
-    let (mut builder, mut garbage) = (TableBuilder::create(env)?, GarbageEstimate::default());
-    let expires = Op::all(chunk).any(|op| op.action.ttl() != Ttl::None);
-    if expires {
-        clock.start();
-    }
-    let now = if expires { clock.now()? } else { Time::UNREAD };
+    let (mut builder, mut garbage) =
+        (TableBuilder::create(env, Destination::Ingest)?, GarbageEstimate::default());
+    let mut now = Time::UNREAD;
     for op in Op::all(chunk) {
         if let Action::Put { key, value, ttl } = op.action {
+            if ttl != Ttl::None && now == Time::UNREAD {
+                clock.start();
+                now = clock.now()?;
+            }
             let deadline = if let Ttl::Until(deadline) = ttl {
                 clock.with_skew(deadline)
             } else {

@@ -7,8 +7,9 @@ use crate::encoding::entry::{Kind, SeqNo};
 use crate::encoding::key::{KeyspaceId, split_key};
 use crate::encoding::span::Cut;
 use crate::error::{Cancellable, Error, IoContext, Result};
-use crate::files::names::{FileKind, FileName, MANIFEST};
+use crate::files::names::{FileKind, FileName, MANIFEST, SPARE_KEY};
 use crate::files::open_files::StoredFile;
+use crate::files::spare_key;
 use crate::table::frame::find_frames;
 use crate::table::{Finding, Table};
 use crate::version::manifest;
@@ -19,8 +20,18 @@ pub(super) fn inspect(workspace: &Workspace, name: &OsStr) -> Cancellable<Inspec
     let path = directory.path.join(name);
     let size = directory.volume.open(&path).and_then(|file| file.size()).during("open", &path)?;
     inspection.add_fact("bytes", size);
+    let env = &workspace.env;
+    if env.config.keyring.has_user_key() && Error::split_damage(manifest::read(env))?.is_err() {
+        spare_key::unlock(env)?;
+    }
     match FileName::parse(name) {
         None if name == MANIFEST => inspection.of_manifest(workspace)?,
+        None if name == SPARE_KEY => {
+            inspection.add_fact("kind", "spare copy of the wrapped data key");
+            if let Err(damage) = Error::split_damage(spare_key::read(env))? {
+                Damage::note(&mut inspection.damage, damage);
+            }
+        }
         Some(name @ FileName { kind: FileKind::Wal | FileKind::History, .. }) => {
             inspection.of_wal(workspace, name)?
         }
@@ -46,14 +57,15 @@ impl Inspection {
     fn of_manifest(&mut self, workspace: &Workspace) -> Result<()> {
         self.add_fact("kind", "manifest");
         let mut state = None;
-        if let Err(damage) =
-            Error::split_damage(manifest::read_into(&workspace.env.directory, &mut state))?
-        {
+        if let Err(damage) = Error::split_damage(manifest::read_into(&workspace.env, &mut state))? {
             Damage::note(&mut self.damage, damage);
         }
         let Some(state) = state else { return Ok(()) };
         self.add_fact("comparator", format!("{:?}", state.comparator));
         self.add_fact("merge operator", format!("{:?}", state.operator));
+        for (id, name) in &state.keyspace_operators {
+            self.add_fact("merge operator", format!("{name:?} in keyspace number {}", id.0));
+        }
         self.add_fact("closed", if state.closed_at.is_some() { "yes" } else { "no" });
         self.add_fact("last sequence", state.last_seq.0);
         state.wals.iter().for_each(|id| self.add_fact("log", FileKind::Wal.named(*id).text()));
@@ -85,7 +97,7 @@ impl Inspection {
     fn of_wal(&mut self, workspace: &Workspace, name: FileName) -> Cancellable<()> {
         self.add_fact("kind", "log");
         let (mut records, mut operations, mut numbers) = (0, 0, None);
-        wal::audit(&workspace.env.directory, name, |finding| {
+        wal::audit(&workspace.env, name, |finding| {
             match finding {
                 wal::Finding::Start { comparator } => {
                     self.add_fact("comparator", format!("{comparator:?}"))
@@ -137,6 +149,9 @@ impl Inspection {
             format!("{entries}, of which {deletes} deletes and {operands} operands"),
         );
         let Some(Table { properties, .. }) = &table else { return Ok(()) };
+        if properties.uses_zstd {
+            self.add_fact("compression", "zstd");
+        }
         self.add_fact("range deletes", properties.range_tombstones.len());
         self.add_fact("from", describe(&properties.span.start));
         self.add_fact("to", describe(&properties.span.end));
@@ -156,7 +171,7 @@ impl Inspection {
     fn of_blobs(&mut self, file: &StoredFile) -> Cancellable<()> {
         self.add_fact("kind", "large values");
         let mut values = 0;
-        find_frames(file, 0..file.size, |offset, value| {
+        find_frames(file, 0..file.size, None, |offset, value| {
             match value {
                 Some(_) => values += 1,
                 None => Damage::note(

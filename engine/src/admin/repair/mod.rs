@@ -151,7 +151,9 @@ async fn find_database(session: &Session, claim: Claim) -> Result<Directory> {
     }
     match session.find_directory(false).await? {
         Some((directory, DirState::Database | DirState::Remains)) => Ok(directory),
-        Some((directory, DirState::Unfinished)) => Err(dir_state::unfinished(&directory)),
+        Some((directory, DirState::Unfinished | DirState::Restoring)) => {
+            Err(dir_state::unfinished(&directory))
+        }
         Some((_, DirState::Free)) | None => Err(Error::NotFound { path: session.path.clone() }),
     }
 }

@@ -4,7 +4,7 @@
 //! subdirectory, and only then does a new manifest drop it. So a crash at any step loses nothing
 //! more.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbdb_io::LockMode;
@@ -20,7 +20,8 @@ use crate::encoding::key::KeyspaceId;
 use crate::encoding::span::Span;
 use crate::error::{Cancellable, Error, Result};
 use crate::files::names::{FileKind, MANIFEST, READERS};
-use crate::table::{NewTable, Table};
+use crate::options::{Config, OperatorNames};
+use crate::table::{NewTable, Placement, Table};
 use crate::version::manifest::ManifestState;
 use crate::version::super_version::SuperVersion;
 use crate::version::{LAST_LEVEL, Version, VersionEdit};
@@ -47,8 +48,12 @@ pub(super) fn rebuild(workspace: &Workspace, mut survey: Survey) -> Cancellable<
     let version = super_version.version.apply(&edit, super_version.active.last_seq(), order);
 
     let mut state = ManifestState::of(&version, Vec::new(), salvage.time, &env.config);
+    state.keyspace_operators = match &survey.state {
+        Some(stored) => stored.keyspace_operators.clone(),
+        None => given_operators(&names, &env.config),
+    };
     if version.all().any(|(_, table)| table.properties.has_operands) {
-        state.operator = operator(&survey, state.operator)?;
+        state.operator = operator(&survey, &state)?;
     }
     // Keys may have changed without a commit, so no earlier position may be trusted.
     let history = survey.state.as_ref().and_then(|state| state.history.as_ref());
@@ -115,37 +120,52 @@ fn gather(salvage: &mut Salvage<'_>, survey: &Survey) -> Cancellable<Version> {
     Ok(Version::default().apply(&merged, last_seq, order))
 }
 
-/// Guesses the sequence offsets of ingested tables, which only the lost manifest recorded. Such a
-/// table is at least newer than everything in tables with lower file numbers.
+/// Gives ingested tables their sequence offsets, and leaves out those that were never committed. One
+/// of the first release has no note of its place, but is newer than the tables with lower file numbers.
 fn place_ingested_tables(workspace: &Workspace, survey: &mut Survey) -> Result<()> {
-    let (mut highest, mut previous) = (SeqNo::NONE, None::<Arc<Table>>);
-    for found in &mut survey.tables {
-        let Some(table) = &mut found.table else { continue };
-        let is_ingested = table.properties.max_seq == SeqNo::FIRST;
-        if is_ingested {
-            let is_of_same_ingest = previous.is_some_and(|previous| previous.precedes(table));
-            let reopened = Table::open(workspace.stored(FileKind::Table.named(found.id))?)?;
-            *table = Arc::new(reopened.renumbered(if is_of_same_ingest {
-                highest.previous()
-            } else {
-                highest
-            }));
+    let (mut highest, mut previous, mut placed) = (SeqNo::NONE, None::<Arc<Table>>, Vec::new());
+    for mut found in std::mem::take(&mut survey.tables) {
+        if let Some(table) = &mut found.table {
+            let is_ingested = table.properties.max_seq == SeqNo::FIRST;
+            if is_ingested {
+                let offset = match Error::split_damage(table.placement())? {
+                    Ok(Some(Placement::Uncommitted)) => continue,
+                    Ok(Some(Placement::After(seq))) => seq,
+                    _ if previous.is_some_and(|previous| previous.precedes(table)) => {
+                        highest.previous()
+                    }
+                    _ => highest,
+                };
+                let reopened = Table::open(workspace.stored(FileKind::Table.named(found.id))?)?;
+                *table = Arc::new(reopened.renumbered(offset));
+            }
+            highest = highest.max(table.properties.max_seq);
+            previous = is_ingested.then(|| Arc::clone(table));
         }
-        highest = highest.max(table.properties.max_seq);
-        previous = is_ingested.then(|| Arc::clone(table));
+        placed.push(found);
     }
+    survey.tables = placed;
     Ok(())
 }
 
+/// The operators that the options give keyspaces of their own.
+fn given_operators(names: &BTreeMap<KeyspaceId, String>, config: &Config) -> OperatorNames {
+    let named =
+        names.iter().map(|(id, name)| (*id, name.as_str())).chain([(KeyspaceId::DEFAULT, "")]);
+    let own = |name| Some(config.keyspaces.given.get(name)?.operator.as_ref()?.name().to_owned());
+    named.filter_map(|(id, name)| Some((id, own(name)?))).collect()
+}
+
 /// The name of the merge operator for the new manifest: the stored one, or else the given one.
-fn operator(survey: &Survey, given: String) -> Result<String> {
-    let stored = survey.state.as_ref().map(|state| state.operator.clone());
+fn operator(survey: &Survey, new: &ManifestState) -> Result<String> {
+    let stored = survey.state.as_ref().map(|state| &state.operator);
     let reason = "the database holds merge operands, and the name of their operator is lost; give that operator";
-    stored
-        .into_iter()
-        .chain([given])
-        .find(|name| !name.is_empty())
-        .ok_or_else(|| Error::InvalidOption { name: "merge_operator", reason: reason.to_owned() })
+    match stored.into_iter().chain([&new.operator]).find(|name| !name.is_empty()) {
+        None if new.keyspace_operators.is_empty() => {
+            Err(Error::InvalidOption { name: "merge_operator", reason: reason.to_owned() })
+        }
+        name => Ok(name.cloned().unwrap_or_default()),
+    }
 }
 
 fn set_aside(

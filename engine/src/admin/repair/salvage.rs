@@ -13,7 +13,9 @@ use crate::error::{Cancellable, Error, Result};
 use crate::files::ReadTier;
 use crate::files::names::FileKind;
 use crate::memtable::{ChunkPool, Memtable, MemtableCursor};
-use crate::table::{BlobFiles, Finding, GarbageEstimate, NewTable, Table, TableBuilder, Visit};
+use crate::table::{
+    BlobFiles, Destination, Finding, GarbageEstimate, NewTable, Table, TableBuilder, Visit,
+};
 use crate::wal;
 
 /// Writes the new tables, one at a time.
@@ -47,7 +49,7 @@ impl<'a> Salvage<'a> {
         self.workspace.check_cancelled()?;
         let builder = match &mut self.builder {
             Some(builder) => builder,
-            none => none.insert(TableBuilder::create(&self.workspace.env)?),
+            none => none.insert(TableBuilder::create(&self.workspace.env, Destination::LastLevel)?),
         };
         let bytes = builder.add(key, seq, content)?;
         match content {
@@ -74,7 +76,7 @@ impl<'a> Salvage<'a> {
         let has_tombstones = tombstones.fragments().next().is_some();
         let builder = match self.builder.take() {
             Some(builder) => builder,
-            None if has_tombstones => TableBuilder::create(env)?,
+            None if has_tombstones => TableBuilder::create(env, Destination::LastLevel)?,
             None => return Ok(None),
         };
         self.garbage.reclaimable_bytes += u64::from(has_tombstones);
@@ -182,10 +184,10 @@ impl<'a> Salvage<'a> {
         match &survey.state {
             // What lies after a torn tail stays dropped, so that the state is a prefix of the writes.
             Some(state) if survey.trust == Trust::Everything => {
-                wal::replay(&env.directory, state.chain(), false, apply)?;
+                wal::replay(env, state.chain(), false, apply)?;
             }
             _ => survey.wals.iter().try_for_each(|&id| {
-                wal::audit(&env.directory, FileKind::Wal.named(id), |finding| match finding {
+                wal::audit(env, FileKind::Wal.named(id), |finding| match finding {
                     wal::Finding::Writes { last_seq, operations, .. } => {
                         apply(last_seq, operations).map(drop)
                     }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use super::{Damage, Verification, Workspace};
 use crate::encoding::entry::{Content, SeqNo};
 use crate::error::{Cancellable, Error, Interrupted, Result};
-use crate::files::ReadTier;
 use crate::files::names::{FileId, FileKind, FileName, MANIFEST};
 use crate::files::obsolete::FileRef;
 use crate::files::open_files::StoredFile;
+use crate::files::{ReadTier, spare_key};
 use crate::lifecycle::recovery::{READ_ONLY_ATTEMPTS, check_wal_is_listed, last_written_wal};
 use crate::table::{BlobFiles, Finding, Table};
 use crate::version::manifest::{self, ManifestState, TableListing};
@@ -105,7 +105,13 @@ impl Survey {
         let directory = &env.directory;
         let last_written =
             survey.note(last_written_wal(env, &directory.numbered_files()?))?.flatten();
-        let mut is_listed = survey.note(manifest::read_into(directory, &mut state))?.is_some();
+        let mut is_listed = survey.note(manifest::read_into(&workspace.env, &mut state))?.is_some();
+        if state.is_none() {
+            spare_key::unlock(env)?;
+        }
+        if env.config.keyring.data_key().is_some() {
+            survey.note(spare_key::read(env))?;
+        }
         survey.files = directory.numbered_files()?;
         env.skip_files(&survey.files, state.as_ref().map_or(FileId(1), |state| state.next_file));
         if let Some(state) = &state {
@@ -139,7 +145,7 @@ impl Survey {
             has_all_files &= self.note(directory.open(&name.text()))?.is_some();
         }
         let (mut entries, mut unreadable_keys) = (0, Vec::new());
-        let replayed = wal::replay(directory, state.chain(), true, |before, operations| {
+        let replayed = wal::replay(&workspace.env, state.chain(), true, |before, operations| {
             workspace.check_cancelled()?;
             let ops = wal::split_payload(operations).1;
             unreadable_keys.extend(ops.filter_map(|op| workspace.unreadable_key(&op)));
@@ -170,7 +176,7 @@ impl Survey {
         for part in history.iter().flat_map(|history| history.logs()) {
             let check =
                 |_, _, payload: &[u8]| Ok(wal::count_operations(payload).map(|_| Continue(())));
-            self.note(wal::read_writes(&workspace.env.directory, (part.file, 0..part.len), check))?;
+            self.note(wal::read_writes(&workspace.env, (part.file, 0..part.len), check))?;
             workspace.check_cancelled()?;
         }
         Ok(())
@@ -179,7 +185,7 @@ impl Survey {
     fn audit_wals(&mut self, workspace: &Workspace) -> Cancellable<()> {
         let Verification { damage, entries, .. } = &mut self.verification;
         self.wals.iter().try_for_each(|&id| {
-            wal::audit(&workspace.env.directory, FileKind::Wal.named(id), |finding| {
+            wal::audit(&workspace.env, FileKind::Wal.named(id), |finding| {
                 match finding {
                     wal::Finding::Start { comparator } => {
                         workspace.check_comparator(&comparator)?

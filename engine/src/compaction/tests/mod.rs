@@ -42,6 +42,7 @@ use crate::files::directory::Directory;
 use crate::files::reserve::Room;
 use crate::memtable::{ChunkPool, Memtable};
 use crate::options::{Compression, Options};
+use crate::table::Destination;
 use crate::table::{BlobFiles, GarbageEstimate, TableBuilder};
 use crate::version::set::VersionSet;
 use crate::version::super_version::SuperVersion;
@@ -84,7 +85,7 @@ impl Tree {
         let mut edit = VersionEdit::default();
         for line in case.input.lines() {
             let (level, items) = line.strip_prefix('L').unwrap().split_once(':').unwrap();
-            let mut builder = TableBuilder::create(&env).unwrap();
+            let mut builder = TableBuilder::create(&env, Destination::UpperLevel).unwrap();
             let mut tombstones = RangeTombstones::new(env.config.order.clone());
             let mut garbage = GarbageEstimate::default();
             for item in items.split_whitespace().flat_map(Item::parse) {
@@ -158,7 +159,7 @@ impl Tree {
         let mut compaction = planner.plan((level, output_level), old.version.tables(level));
         compaction.table_bytes = number(case, "table-bytes").unwrap_or(compaction.table_bytes);
         let tables =
-            CompactionJob::of_tables(&old.env, (&compaction, None), &old.version, retention)
+            CompactionJob::of_tables(&old.env, (&compaction, None), &old.version, retention, None)
                 .unwrap()
                 .finish()
                 .unwrap();

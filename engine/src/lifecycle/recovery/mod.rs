@@ -18,14 +18,17 @@ pub(crate) use self::replay::flush_replayed;
 use crate::callback::catch_comparator;
 use crate::encoding::entry::{SeqNo, Time};
 use crate::error::{Error, Result};
-use crate::files::Env;
 use crate::files::dir_state::{self, DirState};
-use crate::files::names::{FileKind, FileName, MANIFEST, READERS, UNFINISHED};
+use crate::files::names::{FileKind, FileName, MANIFEST, READERS, SPARE_KEY, UNFINISHED};
+use crate::files::{Env, spare_key};
 use crate::memtable::Memtable;
+use crate::read::bindings::{bind_all, bind_stored};
+use crate::read::catalog::Catalog;
 use crate::version::Version;
 use crate::version::archive::Archived;
 use crate::version::history::{Epoch, History, HistoryEdit};
 use crate::version::manifest::{self, Manifest, ManifestState};
+use crate::version::super_version::SuperVersion;
 use crate::wal::record::FILE_HEADER_BYTES;
 use crate::wal::{WalPart, WalWriter};
 
@@ -75,6 +78,31 @@ pub(crate) fn recover(env: &Arc<Env>, clock: impl FnOnce() -> Time) -> Result<Re
     Ok(recovered)
 }
 
+/// Gives the keyspaces their options, and has the manifest, if it is writable, name their operators.
+pub(super) fn bind_keyspaces(
+    tree: &SuperVersion,
+    catalog: &Catalog,
+    manifest: Option<&mut Manifest>,
+) -> Result<()> {
+    let (env, spaces) = (&tree.env, catalog.spaces.lock());
+    let Some(manifest) = manifest else {
+        // The writer names a new keyspace's operator first, so only a manifest read after the catalog is sure to.
+        let may_merge = env.config.operator.is_set() || !env.config.keyspaces.given.is_empty();
+        let stored = if may_merge {
+            manifest::read(env)?.0.keyspace_operators
+        } else {
+            env.config.keyspaces.operator_names()
+        };
+        return bind_all(tree, &spaces, &stored);
+    };
+    bind_all(tree, &spaces, &manifest.state.keyspace_operators)?;
+    let keyspace_operators = env.config.keyspaces.operator_names();
+    if keyspace_operators != manifest.state.keyspace_operators {
+        manifest.replace(env, ManifestState { keyspace_operators, ..manifest.state.clone() })?;
+    }
+    Ok(())
+}
+
 pub(super) fn retry_beside_writer<T>(mut read: impl FnMut() -> Result<T>) -> Result<T> {
     let found = std::iter::repeat_with(&mut read)
         .take(READ_ONLY_ATTEMPTS - 1)
@@ -93,15 +121,15 @@ fn suggest_repair(mut panic: Error) -> Error {
 
 pub(super) fn read_or_create(env: &Env) -> Result<ManifestState> {
     let Env { directory, config, .. } = env;
-    let dir_state = dir_state::survey(directory)?;
+    let dir_state = dir_state::survey(directory)?.seen_with(config);
     let files = directory.numbered_files()?;
     // Look before reading the manifest. In the other order, a read-only open could see a WAL that a
     // live writer has started since, and take the manifest for damaged.
     let last_written = last_written_wal(env, &files)?;
     let (mut state, torn_bytes) = match dir_state {
-        DirState::Database => manifest::read(directory)?,
+        DirState::Database => manifest::read(env)?,
         DirState::Remains => return Err(dir_state::missing_manifest(directory)),
-        DirState::Unfinished => return Err(dir_state::unfinished(directory)),
+        DirState::Unfinished | DirState::Restoring => return Err(dir_state::unfinished(directory)),
         DirState::Free => (ManifestState::default(), 0),
     };
     env.counters.dropped_tail_bytes.add(torn_bytes);
@@ -117,6 +145,10 @@ pub(super) fn read_or_create(env: &Env) -> Result<ManifestState> {
         state = ManifestState::blank(config);
         dir_state::sync_ancestors(&*directory.volume, &directory.path)?;
         Manifest::new(ManifestState::default()).replace(env, state.clone())?;
+        if dir_state == DirState::Database {
+            directory.remove(SPARE_KEY)?; // An earlier creation may have left it.
+        }
+        config.keyring.create()?;
     } else if config.error_if_exists {
         return Err(Error::AlreadyExists { path: path() });
     } else {
@@ -156,6 +188,7 @@ pub(crate) fn last_written_wal(env: &Env, files: &[FileName]) -> Result<Option<F
 /// Recovery for a read-only open.
 fn recover_read_only(env: &Arc<Env>) -> Result<Recovered> {
     let state = read_or_create(env)?;
+    bind_stored(&env.config, &state.keyspace_operators);
     let mut replay = Replay::new(env, &state, &Version::default())?;
     env.counters.dropped_tail_bytes.add(replay.apply_wals()?);
     let Replay { version, memtable, last_seq, time, wals, .. } = replay;
@@ -178,6 +211,7 @@ fn recover_writable(
     old: ManifestState,
     clock: impl FnOnce() -> Time,
 ) -> Result<Recovered> {
+    bind_stored(&env.config, &old.keyspace_operators);
     let mut replay = Replay::new(env, &old, &Version::default())?;
     env.directory.try_lock(READERS, LockMode::Exclusive)?; // Creates the file.
     // If this mark stayed, a later loss of the manifest would look like an unfinished checkpoint.
@@ -190,6 +224,7 @@ fn recover_writable(
 
     let (wal, spare) = (WalWriter::create(env)?, WalWriter::create(env)?);
     let (history, archived) = continue_history(env, &old, &wals, last_seq, clock)?;
+    spare_key::store(env)?;
     env.directory.sync()?;
     archived.copies.iter().for_each(|copy| _ = copy.keep());
     version.files().for_each(|file| _ = file.file_ref.keep());

@@ -71,8 +71,7 @@ impl<'a> Replay<'a> {
         let apply = |_, operations: &[u8]| {
             self.apply(operations).map(|applied| applied.map(|()| self.last_seq))
         };
-        let (wals, dropped_bytes) =
-            wal::replay(&env.directory, state.chain(), env.config.read_only, apply)?;
+        let (wals, dropped_bytes) = wal::replay(env, state.chain(), env.config.read_only, apply)?;
         self.wals = wals;
         Ok(dropped_bytes)
     }

@@ -126,7 +126,9 @@ impl Trail {
     }
 
     fn reach(&self, walk: Walk<'_>) -> Option<Cut> {
-        let reach = |runs: &DeadRuns| runs.reach(&self.edge.key, walk.direction, walk.held_point());
+        let reach = |runs: &DeadRuns| {
+            runs.reach(&self.edge.key, walk.direction, (walk.held_point(), walk.tree.filterings))
+        };
         self.own_runs.as_deref().and_then(reach).or_else(|| {
             let target = reach(&walk.tree.dead_runs)?;
             let own_key =
@@ -153,7 +155,7 @@ impl Trail {
             start: order.earlier(start, &self.edge).clone(),
             end: order.later(start, &self.edge).clone(),
         };
-        let run = DeadRun { since: point, steps: self.steps };
+        let run = DeadRun { since: point, filterings: tree.filterings, steps: self.steps };
         if let Some(own) = &self.own_runs {
             own.note(&span, run, &tree.env, |last_write| {
                 (last_write == point.own_seq).then(Vec::new)

@@ -10,24 +10,29 @@
 
 mod state;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 pub(crate) use self::state::{ManifestEdit, ManifestState, TableListing};
-use crate::encoding::codec::{Decoder, Malformed};
+use crate::encoding::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
 use crate::encoding::{FORMAT_VERSION, FORMAT_VERSION_WITH_FEATURES};
+use crate::encryption;
 use crate::error::{Error, Result};
 use crate::files::Env;
 use crate::files::directory::{Directory, NamedFile};
 use crate::files::names::{FileId, FileKind, FileName, MANIFEST, NEW_MANIFEST};
-use crate::wal::reader::RecordReader;
+use crate::table::ZSTD_FEATURE;
+use crate::wal::reader::{Record, RecordReader};
 use crate::wal::record::{
-    Magic, RECORD_HEADER_BYTES, RecordHeader, RecordKind, encode_file_header,
+    FILE_HEADER_BYTES, Magic, RECORD_HEADER_BYTES, RecordHeader, RecordKind, encode_file_header,
 };
 
 const MAGIC: &Magic = b"ebbdbman";
+const HEADERS_BYTES: usize = FILE_HEADER_BYTES + RECORD_HEADER_BYTES;
 
-/// Reads the manifest. Also returns the size of a torn last edit.
-pub(crate) fn read(directory: &Directory) -> Result<(ManifestState, u64)> {
+/// Reads the manifest, and takes the data key from it. Also returns the size of a torn last edit.
+pub(crate) fn read(env: &Env) -> Result<(ManifestState, u64)> {
     let mut state = None;
-    read_into(directory, &mut state).map(|torn_bytes| (state.unwrap_or_default(), torn_bytes))
+    read_into(env, &mut state).map(|torn_bytes| (state.unwrap_or_default(), torn_bytes))
 }
 
 /// The manifest's number and length, which change whenever it does.
@@ -35,33 +40,69 @@ pub(crate) fn revision(directory: &Directory) -> Result<(FileId, u64)> {
     RecordReader::new(directory.open(MANIFEST)?, MAGIC).map(|reader| (reader.id, reader.size))
 }
 
-fn check_features(features: &[String], directory: &Directory) -> Result<()> {
-    let Some(name) = features.iter().find(|name| !state::FEATURES.contains(&name.as_str())) else {
+fn check_feature(name: &str, directory: &Directory) -> Result<()> {
+    let path = directory.path_of(MANIFEST);
+    if name == ZSTD_FEATURE && !cfg!(feature = "zstd") {
+        return Err(Error::lacks_cargo_feature(&path, name));
+    } else if state::FEATURES.contains(&name) {
         return Ok(());
-    };
+    }
     let reason =
         format!("it uses the feature {name:?}, which this ebbdb lacks; upgrade to a newer ebbdb");
-    Err(Error::Incompatible { path: directory.path_of(MANIFEST), reason })
+    Err(Error::Incompatible { path, reason })
+}
+
+/// The plain bytes of `sealed`, which ends the payload of `record`.
+fn unseal(env: &Env, file: FileId, record: &Record<'_>, sealed: &[u8]) -> Decoded<Vec<u8>> {
+    let before = &record.payload[..record.payload.len() - sealed.len()];
+    let opened = env.config.keyring.open(sealed.to_vec(), (file.0, record.offset), before);
+    opened.ok_or(Malformed("a record fails its authentication"))
+}
+
+/// The outer error refuses the database, and the inner one is damage.
+fn read_state(
+    env: &Env,
+    (file, version): (FileId, u32),
+    record: &Record<'_>,
+) -> Result<Decoded<ManifestState>> {
+    let (Env { directory, config, .. }, mut input) = (env, Decoder(record.payload));
+    let features = match version {
+        FORMAT_VERSION_WITH_FEATURES => input.list(Decoder::string),
+        _ => Ok(Vec::new()),
+    };
+    let Ok(features) = features else {
+        return Ok(Err(Malformed("the list of features does not decode")));
+    };
+    features.iter().try_for_each(|name| check_feature(name, directory))?;
+    let plain = match features.iter().any(|name| name == encryption::FEATURE).then(|| input.bytes())
+    {
+        Some(Ok(wrapped)) => {
+            config.keyring.unlock(wrapped, &directory.path)?;
+            unseal(env, file, record, input.0)
+        }
+        Some(Err(malformed)) => Err(malformed),
+        None => Ok(input.0.to_vec()),
+    };
+    let state = plain.and_then(|plain| ManifestState::decode(&mut Decoder(&plain), &features));
+    if state.as_ref().is_ok_and(|state| !state.is_encrypted && !state.wals.is_empty()) {
+        config.keyring.check_unencrypted(&directory.path)?;
+    }
+    Ok(state.inspect(|state| _ = config.uses_zstd.fetch_or(state.uses_zstd, Relaxed)))
 }
 
 /// As `read`. After an error, `state` is what the records before the damage say.
-pub(crate) fn read_into(directory: &Directory, state: &mut Option<ManifestState>) -> Result<u64> {
-    let mut reader = RecordReader::new(directory.open(MANIFEST)?, MAGIC)?;
-    let lists_features = reader.version == FORMAT_VERSION_WITH_FEATURES;
+pub(crate) fn read_into(env: &Env, state: &mut Option<ManifestState>) -> Result<u64> {
+    let mut reader = RecordReader::new(env.directory.open(MANIFEST)?, MAGIC)?;
+    let (file, version) = (reader.id, reader.version);
     while let Some(record) = reader.next()? {
-        let (offset, input) = (record.offset, &mut Decoder(record.payload));
+        let offset = record.offset;
         let applied = match (record.header.kind, &mut *state) {
             (RecordKind::State, None) => {
-                let features =
-                    if lists_features { input.list(Decoder::string) } else { Ok(Vec::new()) };
-                features.iter().try_for_each(|features| check_features(features, directory))?;
-                features
-                    .and_then(|features| ManifestState::decode(input, &features))
-                    .map(|decoded| *state = Some(decoded))
+                read_state(env, (file, version), &record)?.map(|decoded| *state = Some(decoded))
             }
-            (RecordKind::Edit, Some(state)) => {
-                ManifestEdit::decode(input).map(|edit| state.apply(&edit))
-            }
+            (RecordKind::Edit, Some(state)) => unseal(env, file, &record, record.payload)
+                .and_then(|plain| ManifestEdit::decode(&mut Decoder(&plain)))
+                .map(|edit| state.apply(&edit)),
             _ => Err(Malformed("a record is out of place")),
         };
         applied.map_err(|Malformed(reason)| reader.damaged(offset, reason))?;
@@ -73,6 +114,34 @@ pub(crate) fn read_into(directory: &Directory, state: &mut Option<ManifestState>
         );
     }
     Ok(tail.bytes)
+}
+
+fn encode_record((file, offset): (FileId, u64), kind: RecordKind, payload: &[u8]) -> Vec<u8> {
+    let (payload_len, payload_crc) = (payload.len() as u32, crc32fast::hash(payload));
+    let header = RecordHeader { kind, number: 0, payload_len, payload_crc, synced: Some(offset) };
+    [&header.encode(file, offset), payload].concat()
+}
+
+/// Gives the number and the bytes of a new manifest that holds only `state`.
+pub(crate) fn encode_file(env: &Env, state: &mut ManifestState) -> Result<(FileId, Vec<u8>)> {
+    // A fresh file number seeds the checksums, so records of an older manifest cannot pass them.
+    let (id, offset) = (env.new_file(FileKind::Wal).id, FILE_HEADER_BYTES as u64);
+    // A creation that has not finished holds nothing, and binds the next one to no key.
+    let wrapped = env.config.keyring.wrapped().filter(|_| !state.wals.is_empty());
+    (state.next_file, state.is_encrypted) = (env.next_file(), wrapped.is_some());
+    let (features, mut open, mut rest) = (state.features(), Vec::new(), Vec::new());
+    let version = if features.is_empty() { FORMAT_VERSION } else { FORMAT_VERSION_WITH_FEATURES };
+    if !features.is_empty() {
+        put_varint(&mut open, features.len() as u64);
+        features.iter().for_each(|name| put_bytes(&mut open, name.as_bytes()));
+    }
+    state.encode(&mut rest);
+    if let Some(wrapped) = wrapped {
+        put_bytes(&mut open, wrapped);
+        env.config.keyring.seal(&mut rest, (id.0, offset), &open)?;
+    }
+    let record = encode_record((id, offset), RecordKind::State, &[open, rest].concat());
+    Ok((id, [encode_file_header(MAGIC, version, id), record].concat()))
 }
 
 #[derive(Debug)]
@@ -130,7 +199,9 @@ impl Manifest {
         };
         let mut payload = Vec::new();
         edit.encode(&mut payload);
-        appender.append(env, RecordKind::Edit, &payload)?;
+        env.config.keyring.seal(&mut payload, (appender.id.0, appender.len), &[])?;
+        appender
+            .append(env, &encode_record((appender.id, appender.len), RecordKind::Edit, &payload))?;
         env.directory.check_present(MANIFEST)?;
         self.state.apply(edit);
         self.appender = Some(appender);
@@ -140,23 +211,18 @@ impl Manifest {
     /// Writes `state` to a new file and puts that in the old one's place.
     pub fn replace(&mut self, env: &Env, mut state: ManifestState) -> Result<()> {
         self.appender = None;
-        let directory = &env.directory;
-        // A fresh file number seeds the checksums, so records of an older manifest cannot pass
-        // them.
-        let id = env.new_file(FileKind::Wal).id;
-        state.next_file = env.next_file();
-        let version =
-            if state.features().is_empty() { FORMAT_VERSION } else { FORMAT_VERSION_WITH_FEATURES };
-        let (header, mut payload) = (encode_file_header(MAGIC, version, id), Vec::new());
-        state.encode(&mut payload);
-
+        let (directory, (id, bytes)) = (&env.directory, encode_file(env, &mut state)?);
         directory.remove(NEW_MANIFEST)?;
         let file = env.create(NEW_MANIFEST)?;
-        env.write(&file, &header, 0)?;
-        let edit_bytes_max = (4 * payload.len()).max(env.config.write_buffer_bytes / 256).max(512);
-        let len_max = (header.len() + payload.len() + edit_bytes_max) as u64;
-        let mut appender = Appender { file, id, len: header.len() as u64, len_max };
-        appender.append(env, RecordKind::State, &payload)?;
+        let edit_bytes_max =
+            (4 * (bytes.len() - HEADERS_BYTES)).max(env.config.write_buffer_bytes / 256).max(512);
+        let mut appender = Appender {
+            file,
+            id,
+            len: 0,
+            len_max: (bytes.len() - RECORD_HEADER_BYTES + edit_bytes_max) as u64,
+        };
+        appender.append(env, &bytes)?;
 
         directory.rename(&mut appender.file, NEW_MANIFEST, MANIFEST)?;
         directory.sync()?;
@@ -168,13 +234,10 @@ impl Manifest {
 }
 
 impl Appender {
-    fn append(&mut self, env: &Env, kind: RecordKind, payload: &[u8]) -> Result<()> {
-        let (payload_len, payload_crc) = (payload.len() as u32, crc32fast::hash(payload));
-        let header =
-            RecordHeader { kind, number: 0, payload_len, payload_crc, synced: Some(self.len) };
-        env.write(&self.file, &[&header.encode(self.id, self.len), payload].concat(), self.len)?;
+    fn append(&mut self, env: &Env, bytes: &[u8]) -> Result<()> {
+        env.write(&self.file, bytes, self.len)?;
         self.file.sync()?;
-        self.len += (RECORD_HEADER_BYTES + payload.len()) as u64;
+        self.len += bytes.len() as u64;
         Ok(())
     }
 }

@@ -1,9 +1,10 @@
 //! The manifest's records and their encoding.
 //!
 //! ```text
-//! state  in version 2 the names of features: count, names
+//! state  in version 2 the names of features: count, names | with `encryption` the wrapped data key
 //!        | comparator name | merge operator name | closed: 0, or 1, WAL number, length
-//!        | with the feature `changes` the history | an edit from nothing
+//!        | with `keyspace-operators`: count, then keyspace number, operator name
+//!        | with `changes` the history | an edit from nothing
 //! edit   next file number | last sequence number in tables | latest time | WALs: count, numbers
 //!        | removed tables: count, numbers | added tables: count, then number, level, size, sequence offset
 //!        | if the history changes, its edit
@@ -13,12 +14,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_bytes, put_varint};
 use crate::encoding::entry::{SeqNo, Time};
+use crate::encoding::key::KeyspaceId;
+use crate::encryption;
 use crate::files::names::{FileId, FileKind, FileName};
-use crate::options::Config;
-use crate::table::Table;
+use crate::options::{Config, OperatorNames};
+use crate::table::{Table, ZSTD_FEATURE};
 use crate::version::history::{History, HistoryEdit};
 use crate::version::{LEVEL_COUNT, Version};
 use crate::wal::{WalChain, WalEnd};
@@ -27,7 +31,10 @@ use crate::wal::{WalChain, WalEnd};
 const CHANGES: &str = "changes";
 /// The feature that lets the WALs hold touches.
 const TOUCHES: &str = "deadline-changes";
-pub(super) const FEATURES: [&str; 2] = [CHANGES, TOUCHES];
+/// The feature that names the merge operators which keyspaces have of their own.
+const OPERATORS: &str = "keyspace-operators";
+pub(super) const FEATURES: [&str; 5] =
+    [CHANGES, TOUCHES, OPERATORS, encryption::FEATURE, ZSTD_FEATURE];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TableListing {
@@ -98,6 +105,7 @@ pub(crate) struct ManifestState {
     pub comparator: String,
     /// The name of the merge operator that stored operands need. Empty for none.
     pub operator: String,
+    pub keyspace_operators: OperatorNames,
     /// The end of the last WAL that was written, if the database was closed cleanly.
     pub closed_at: Option<WalEnd>,
     pub next_file: FileId,
@@ -109,6 +117,8 @@ pub(crate) struct ManifestState {
     pub history: Option<Arc<History>>,
     /// Whether the WALs may hold touches.
     pub has_touches: bool,
+    pub uses_zstd: bool,
+    pub is_encrypted: bool,
 }
 
 impl ManifestState {
@@ -116,6 +126,8 @@ impl ManifestState {
         Self {
             comparator: config.order.name().to_owned(),
             operator: config.operator_name().to_owned(),
+            keyspace_operators: config.keyspaces.operator_names(),
+            uses_zstd: config.uses_zstd.load(Relaxed),
             ..Self::default()
         }
     }
@@ -130,7 +142,13 @@ impl ManifestState {
     }
 
     pub fn features(&self) -> Vec<&'static str> {
-        let features = [(CHANGES, self.history.is_some()), (TOUCHES, self.has_touches)];
+        let features = [
+            (CHANGES, self.history.is_some()),
+            (TOUCHES, self.has_touches),
+            (OPERATORS, !self.keyspace_operators.is_empty()),
+            (encryption::FEATURE, self.is_encrypted),
+            (ZSTD_FEATURE, self.uses_zstd),
+        ];
         features.into_iter().filter_map(|(name, is_used)| is_used.then_some(name)).collect()
     }
 
@@ -156,18 +174,21 @@ impl ManifestState {
         }
     }
 
+    /// Encodes what follows the names of the features and the wrapped key.
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        let features = self.features();
-        if !features.is_empty() {
-            put_varint(out, features.len() as u64);
-            features.iter().for_each(|name| put_bytes(out, name.as_bytes()));
-        }
         put_bytes(out, self.comparator.as_bytes());
         put_bytes(out, self.operator.as_bytes());
         out.push(self.closed_at.is_some().into());
         if let Some(end) = self.closed_at {
             put_varint(out, end.wal.0);
             put_varint(out, end.len);
+        }
+        if !self.keyspace_operators.is_empty() {
+            put_varint(out, self.keyspace_operators.len() as u64);
+            for (id, name) in &self.keyspace_operators {
+                put_varint(out, id.0);
+                put_bytes(out, name.as_bytes());
+            }
         }
         self.history.as_ref().inspect(|history| history.encode(out));
         let added = self.tables.iter().map(|(id, table)| (*id, *table)).collect();
@@ -184,7 +205,6 @@ impl ManifestState {
         .encode(out);
     }
 
-    /// Decodes what follows the names of `features`.
     pub(super) fn decode(input: &mut Decoder<'_>, features: &[String]) -> Decoded<Self> {
         let mut state =
             Self { comparator: input.string()?, operator: input.string()?, ..Self::default() };
@@ -194,6 +214,11 @@ impl ManifestState {
         }
         let uses = |feature| features.iter().any(|name| name == feature);
         state.has_touches = uses(TOUCHES);
+        (state.uses_zstd, state.is_encrypted) = (uses(ZSTD_FEATURE), uses(encryption::FEATURE));
+        if uses(OPERATORS) {
+            let named = input.list(|input| Ok((KeyspaceId(input.quantity()?), input.string()?)))?;
+            state.keyspace_operators = named.into_iter().collect();
+        }
         state.history = uses(CHANGES).then(|| History::decode(input).map(Arc::new)).transpose()?;
         state.apply(&ManifestEdit::decode(input)?);
         Ok(state)

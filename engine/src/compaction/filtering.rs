@@ -1,0 +1,86 @@
+//! Puts the values that a compaction passes to the user's filter.
+//!
+//! A filter's change has no sequence number, so old and new cannot be told apart by a read point. Instead
+//! each compaction that has changed something raises [`SuperVersion::filterings`], and snapshots keep
+//! their super version.
+//!
+//! [`SuperVersion::filterings`]: crate::version::super_version::SuperVersion::filterings
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::encoding::entry::{Content, Time};
+use crate::encoding::key::{KeyspaceId, split_key};
+use crate::files::ReadTier;
+use crate::options::{Decision, Filter, FilterEntry, StoredValue};
+use crate::read::state::ReadState;
+use crate::table::BlobFiles;
+
+/// One job's use of the filters.
+pub(super) struct Filtering {
+    reads: Arc<ReadState>,
+    /// Shared by the jobs of one compaction.
+    has_changed: Arc<AtomicBool>,
+    keyspace: Option<KeyspaceId>,
+    /// That keyspace's filter and name.
+    filter: Option<(Filter, String)>,
+}
+
+impl Filtering {
+    /// `None` in a database with no filter.
+    pub fn new(reads: &Arc<ReadState>, has_changed: Arc<AtomicBool>) -> Option<Self> {
+        let filtering =
+            || Self { reads: Arc::clone(reads), has_changed, keyspace: None, filter: None };
+        reads.versions.env.config.has_filters.then(filtering)
+    }
+
+    fn find(&self, id: KeyspaceId) -> Option<(Filter, String)> {
+        let filter = self.reads.versions.env.config.filter_of(id)?;
+        // What is left of a dropped keyspace has no name, and is given to no filter.
+        let named = || self.reads.keyspaces().name_of(id).map(str::to_owned);
+        Some((filter, if id == KeyspaceId::DEFAULT { String::new() } else { named()? }))
+    }
+
+    /// What becomes of a key's newest version. Also gives the bytes of a large value that were read.
+    pub fn decide(
+        &mut self,
+        key: &[u8],
+        content: Content<'_>,
+        now: Time,
+        blobs: &BlobFiles,
+    ) -> (Decision, usize) {
+        let id = KeyspaceId::starting_at(key);
+        if self.keyspace.replace(id) != Some(id) {
+            self.filter = self.find(id);
+        }
+        let ReadState { versions, status, .. } = &*self.reads;
+        let Some((filter, keyspace)) = self.filter.as_ref().filter(|_| content.deadline() > now)
+        else {
+            return (Decision::Keep, 0);
+        };
+        let read;
+        let value = match content {
+            Content::Value { bytes, .. } => StoredValue::Inline(bytes),
+            Content::Pointer { pointer, .. } => {
+                read = move || Ok(blobs.read(pointer, &versions.env, ReadTier::Disk)?);
+                StoredValue::Large(OnceCell::new(), &read)
+            }
+            _ => return (Decision::Keep, 0),
+        };
+        let deadline = versions.clock.system_time(content.deadline());
+        let entry = FilterEntry { keyspace, key: split_key(key).1, deadline, value };
+        let decision = filter.decide(&entry).unwrap_or_else(|error| {
+            status.record_filter_failure(error);
+            Decision::Keep
+        });
+        if decision != Decision::Keep {
+            self.has_changed.store(true, Relaxed);
+        }
+        let read_bytes = match &entry.value {
+            StoredValue::Large(read, _) => read.get().into_iter().flatten().map(Vec::len).sum(),
+            StoredValue::Inline(_) => 0,
+        };
+        (decision, read_bytes)
+    }
+}

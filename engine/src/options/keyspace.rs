@@ -1,0 +1,92 @@
+//! The options of one keyspace, and which keyspace of an open database has which.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+
+use super::Compression;
+use super::filter::{CompactionFilter, Filter};
+use crate::encoding::key::KeyspaceId;
+use crate::encoding::operator::{MergeOperator, Operator};
+
+/// Settings for one keyspace, for [`Options::keyspace`](crate::Options::keyspace). What is not set
+/// here is as in the database's options.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct KeyspaceOptions {
+    pub(crate) compression: Option<Compression>,
+    pub(crate) operator: Option<Operator>,
+    pub(crate) filter: Option<Filter>,
+    pub(crate) default_ttl: Option<Duration>,
+    pub(crate) large_value_size: Option<usize>,
+}
+
+impl KeyspaceOptions {
+    /// See [`Options::compression`](crate::Options::compression).
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
+    }
+
+    /// See [`Options::merge_operator`](crate::Options::merge_operator). While a keyspace has one of its
+    /// own, the first release of ebbdb cannot open the database.
+    pub fn merge_operator(self, operator: impl MergeOperator) -> Self {
+        Self { operator: Some(Operator::new(operator)), ..self }
+    }
+
+    /// See [`Options::compaction_filter`](crate::Options::compaction_filter).
+    pub fn compaction_filter(self, filter: impl CompactionFilter) -> Self {
+        Self { filter: Some(Filter(Arc::new(filter))), ..self }
+    }
+
+    /// The time to live of values that are put, swapped in or ingested with none of their own. Default:
+    /// they never expire. [`Expiry::Never`](crate::Expiry::Never) still means never, and so does a merge
+    /// into an absent key.
+    pub fn default_ttl(self, ttl: Duration) -> Self {
+        Self { default_ttl: Some(ttl), ..self }
+    }
+
+    /// See [`Options::large_value_size`](crate::Options::large_value_size).
+    pub fn large_value_size(self, bytes: usize) -> Self {
+        Self { large_value_size: Some(bytes), ..self }
+    }
+}
+
+/// The keyspaces that have options.
+pub(crate) type Bindings = BTreeMap<KeyspaceId, Arc<KeyspaceOptions>>;
+/// The names of the operators that keyspaces have of their own, as the manifest keeps them.
+pub(crate) type OperatorNames = BTreeMap<KeyspaceId, String>;
+
+/// Options are given by name, and the tree knows only numbers. Clones share what is bound.
+#[derive(Clone, Debug)]
+pub(crate) struct KeyspaceConfigs {
+    pub given: Arc<BTreeMap<String, KeyspaceOptions>>,
+    /// `None` if no keyspace has options.
+    bound: Arc<ArcSwapOption<Bindings>>,
+}
+
+impl KeyspaceConfigs {
+    pub fn new(given: BTreeMap<String, KeyspaceOptions>) -> Self {
+        Self { given: given.into(), bound: Arc::default() }
+    }
+
+    #[inline]
+    pub fn get(&self, id: KeyspaceId) -> Option<Arc<KeyspaceOptions>> {
+        self.bound.load().as_ref()?.get(&id).cloned()
+    }
+
+    pub fn all(&self) -> Arc<Bindings> {
+        self.bound.load_full().unwrap_or_default()
+    }
+
+    /// One task at a time calls this: the open, then the leader or the refresh of a read-only open.
+    pub fn set(&self, bindings: Bindings) {
+        self.bound.store((!bindings.is_empty()).then(|| bindings.into()));
+    }
+
+    pub fn operator_names(&self) -> OperatorNames {
+        let name = |own: &KeyspaceOptions| Some(own.operator.as_ref()?.name().to_owned());
+        self.all().iter().filter_map(|(id, own)| Some((*id, name(own)?))).collect()
+    }
+}

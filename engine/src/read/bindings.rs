@@ -1,0 +1,80 @@
+//! Gives each keyspace the options that were set for its name.
+//!
+//! Invariant: operands are only ever given to an operator with the name of the one that took them. So
+//! the manifest names a keyspace's own operator before the first operand is written, and a keyspace gets
+//! another only while it holds none.
+
+use std::sync::Arc;
+
+use super::catalog::Keyspaces;
+use crate::encoding::key::KeyspaceId;
+use crate::encoding::operator::Operator;
+use crate::error::{Error, Result};
+use crate::options::{Bindings, Config, KeyspaceOptions, OperatorNames};
+use crate::version::super_version::SuperVersion;
+
+/// For replay, which knows no keyspace's name yet: binds the stored operators, found by their own names.
+pub(crate) fn bind_stored(config: &Config, stored: &OperatorNames) {
+    let given = config.keyspaces.given.values().flat_map(|own| &own.operator);
+    let (given, mut bindings) = (given.chain([&config.operator]), Bindings::new());
+    for (id, name) in stored {
+        let found = given.clone().find(|operator| operator.name() == name).cloned();
+        let operator = Some(found.unwrap_or_else(|| Operator::Missing(name.as_str().into())));
+        bindings.insert(*id, Arc::new(KeyspaceOptions { operator, ..KeyspaceOptions::default() }));
+    }
+    config.keyspaces.set(bindings);
+}
+
+/// Binds every keyspace. Fails if that would give stored operands to another operator.
+pub(crate) fn bind_all(
+    tree: &SuperVersion,
+    spaces: &Keyspaces,
+    stored: &OperatorNames,
+) -> Result<()> {
+    let (config, mut bindings) = (&tree.env.config, Bindings::new());
+    let named = spaces.by_name.iter().map(|(name, space)| (space.id, name.as_str()));
+    for (id, name) in named.chain([(KeyspaceId::DEFAULT, "")]) {
+        let mut options = config.keyspaces.given.get(name).cloned();
+        let given = config.operator_given_to(name).name();
+        let needed = stored.get(&id).map_or(config.operator.name(), String::as_str);
+        let is_lacking = given.is_empty() && !config.requires_operator();
+        if needed != given && is_lacking {
+            options.get_or_insert_default().operator = Some(Operator::Missing(needed.into()));
+        } else if needed != given && !needed.is_empty() && may_hold_operands(tree, id) {
+            let given = if given.is_empty() { "none".to_owned() } else { format!("{given:?}") };
+            let reason = format!(
+                "the keyspace {name:?} may hold operands of the merge operator {needed:?}, but {given} is set; \
+                 set that one with Options::keyspace, or compact the keyspace with it before changing it"
+            );
+            return Err(Error::Incompatible { path: tree.env.directory.path.clone(), reason });
+        }
+        bindings.extend(options.map(|options| (id, Arc::new(options))));
+    }
+    config.keyspaces.set(bindings);
+    Ok(())
+}
+
+fn may_hold_operands(tree: &SuperVersion, id: KeyspaceId) -> bool {
+    let span = id.everything();
+    tree.memtables().any(|memtable| memtable.has_operands())
+        || tree.version.all().any(|(_, table)| {
+            table.properties.has_operands && table.span().overlaps(&span, tree.order())
+        })
+}
+
+/// Gives a keyspace the options of `name`, or with `None` takes them away.
+pub(crate) fn rebind(config: &Config, id: KeyspaceId, name: Option<&str>) {
+    let mut options = name.and_then(|name| config.keyspaces.given.get(name)).cloned();
+    let old = config.keyspaces.get(id);
+    if old.is_none() && options.is_none() {
+        return;
+    }
+    let missing = old.and_then(|old| old.operator.clone()).filter(|old| !old.is_set());
+    if name.is_some() && missing.is_some() {
+        options.get_or_insert_default().operator = missing;
+    }
+    let mut bindings = Bindings::clone(&config.keyspaces.all());
+    bindings.remove(&id);
+    bindings.extend(options.map(|options| (id, Arc::new(options))));
+    config.keyspaces.set(bindings);
+}
