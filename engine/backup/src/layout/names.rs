@@ -1,0 +1,249 @@
+//! The names of objects. They hold all that planning needs, so a restore or a prune chooses from a list
+//! of names. Times are milliseconds since 1970, and positions are in their text form.
+//!
+//! ```text
+//! backups/<id>_<time>_<bytes>_<position>                     a listing; the backup exists once it does
+//! chunks/<SHA-256>_<id of the backup that sent it>
+//! changes/<end>_<start>_<first time>_<last time>_<first|next>   a segment
+//! running/<id>                                               empty; a backup is under way
+//! condemned/<random>                                         the chunks that a prune is deleting
+//! ```
+
+use std::fmt::{self, Display};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use ebbdb::{Commit, Position};
+use sha2::{Digest, Sha256};
+
+/// The end of the year 9999, which every system's clock can hold.
+const MILLIS_MAX: u64 = 253_402_300_799_999;
+
+pub(crate) type Hash = [u8; 32];
+
+pub(crate) fn hash(bytes: &[u8]) -> Hash {
+    Sha256::digest(bytes).into()
+}
+
+pub(crate) trait Name: Display + Copy + Ord + Send + Sync + 'static {
+    const FOLDER: &'static str;
+
+    /// May accept other spellings than that of `Display`.
+    fn parse_loosely(text: &str) -> Option<Self>;
+
+    /// `None` for an object that is not ours.
+    fn parse(text: &str) -> Option<Self> {
+        Self::parse_loosely(text).filter(|name| name.to_string() == text)
+    }
+}
+
+fn fields<const N: usize>(text: &str) -> Option<[&str; N]> {
+    Vec::from_iter(text.split('_')).try_into().ok()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Millis(pub u64);
+
+impl Millis {
+    pub fn now() -> Self {
+        Self::of(SystemTime::now())
+    }
+
+    pub fn of(time: SystemTime) -> Self {
+        let millis = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        Self(millis.min(MILLIS_MAX.into()) as u64)
+    }
+
+    pub fn checked(millis: u64) -> Option<Self> {
+        (millis <= MILLIS_MAX).then_some(Self(millis))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::checked(text.parse().ok()?)
+    }
+
+    pub fn system_time(self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(self.0)
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// A [`Position`], taken apart. Each open of a database begins a new epoch, and of two points in one
+/// epoch the earlier is always a past state of the later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Point {
+    /// 0 in a database that retains no changes.
+    pub history: u64,
+    pub epoch: u64,
+    pub seq: u64,
+}
+
+impl Point {
+    pub fn of(position: &Position) -> Self {
+        let bytes = position.to_bytes();
+        let [seq, history, epoch] =
+            std::array::from_fn(|field| u64::from_be_bytes(bytes.as_chunks().0[field]));
+        Self { history, epoch, seq }
+    }
+
+    pub fn position(self) -> Position {
+        let mut bytes = [self.seq, self.history, self.epoch].map(u64::to_be_bytes).concat();
+        bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+        Position::from_bytes(&bytes).expect("every release reads this form")
+    }
+
+    pub fn commit(self) -> Commit {
+        self.position().commit()
+    }
+
+    pub fn shares_epoch(self, other: Self) -> bool {
+        (self.history, self.epoch) == (other.history, other.epoch)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(Self::of(&text.parse().ok()?))
+    }
+}
+
+impl Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.position().fmt(f)
+    }
+}
+
+/// As a name, the mark of a running backup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BackupId {
+    /// One more than the highest that there was, so that no clock decides the order.
+    pub number: u64,
+    /// Random, for backups that begin at once.
+    pub tag: u32,
+}
+
+impl Name for BackupId {
+    const FOLDER: &'static str = "running";
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        let (number, tag) = text.split_once('-')?;
+        Some(Self { number: number.parse().ok()?, tag: u32::from_str_radix(tag, 16).ok()? })
+    }
+}
+
+impl Display for BackupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:08x}", self.number, self.tag)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BackupName {
+    pub id: BackupId,
+    /// No commit in it is later.
+    pub time: Millis,
+    pub bytes: u64,
+    pub point: Point,
+}
+
+impl Name for BackupName {
+    const FOLDER: &'static str = "backups";
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        let [id, time, bytes, point] = fields(text)?;
+        Some(Self {
+            id: BackupId::parse_loosely(id)?,
+            time: Millis::parse(time)?,
+            bytes: bytes.parse().ok()?,
+            point: Point::parse(point)?,
+        })
+    }
+}
+
+impl Display for BackupName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}_{}_{}", self.id, self.time.0, self.bytes, self.point)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ChunkName {
+    pub hash: Hash,
+    /// With it a name is never used again, so a prune's late delete cannot hit a new upload.
+    pub sender: BackupId,
+}
+
+impl Name for ChunkName {
+    const FOLDER: &'static str = "chunks";
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        let [hash, sender] = fields(text)?;
+        Some(Self {
+            hash: hex::FromHex::from_hex(hash).ok()?,
+            sender: BackupId::parse_loosely(sender)?,
+        })
+    }
+}
+
+impl Display for ChunkName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}", hex::encode(self.hash), self.sender)
+    }
+}
+
+/// The commits after `start`, up to `end`. All are in the epoch of `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SegmentName {
+    pub end: Point,
+    pub start: Point,
+    pub first_time: Millis,
+    pub last_time: Millis,
+    /// Whether it follows a backup that was still running, and so may never have been finished.
+    pub is_first: bool,
+}
+
+impl Name for SegmentName {
+    const FOLDER: &'static str = "changes";
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        let [end, start, first_time, last_time, place] = fields(text)?;
+        let name = Self {
+            end: Point::parse(end)?,
+            start: Point::parse(start)?,
+            first_time: Millis::parse(first_time)?,
+            last_time: Millis::parse(last_time)?,
+            is_first: place == "first",
+        };
+        (name.start.seq < name.end.seq).then_some(name)
+    }
+}
+
+impl Display for SegmentName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { end, start, first_time, last_time, is_first } = self;
+        let place = if *is_first { "first" } else { "next" };
+        write!(f, "{end}_{start}_{}_{}_{place}", first_time.0, last_time.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CondemnedName(pub u64);
+
+impl Name for CondemnedName {
+    const FOLDER: &'static str = "condemned";
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
+impl Display for CondemnedName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// A number for a name that nobody else chooses.
+pub(crate) fn random() -> u64 {
+    getrandom::u64().expect("the system has random numbers, as std's hash maps need too")
+}
