@@ -214,7 +214,7 @@ impl Compactor {
         let (tables, read_bytes) = (compaction.tables().count(), compaction.input_bytes());
         let span =
             tracing::info_span!("compaction", ?reason, level, output_level, tables, read_bytes);
-        let interruption = self.run_job(compaction).instrument(span).await.err();
+        let interruption = self.run_job(compaction, reason).instrument(span).await.err();
         let is_misjudged = match &interruption {
             Some(Interrupted::Failed(error)) if is_speculative && error.is_disk_full() => true,
             Some(Interrupted::Failed(error)) => {
@@ -232,17 +232,21 @@ impl Compactor {
         Ok(interruption.map(Interrupted::into_error))
     }
 
-    async fn run_job(&self, compaction: Compaction) -> Cancellable<()> {
+    async fn run_job(&self, compaction: Compaction, reason: Reason) -> Cancellable<()> {
         let versions = &self.scheduler.versions;
         let Compaction { output_level, is_trivial_move, .. } = compaction;
         let (removed, read_bytes) =
             (Vec::from_iter(compaction.tables().cloned()), compaction.input_bytes());
+        // What a filter changes is garbage, which asks for more compactions. Those that stay in their level
+        // do not filter, or that might never end.
+        let filters =
+            compaction.level != output_level || reason == Reason::Manual || self.manual.is_some();
         let is_filtered = Arc::new(AtomicBool::new(false));
         let (edit, read_bytes, written_bytes) = if is_trivial_move {
             let added = removed.iter().map(|table| (output_level, Arc::clone(table))).collect();
             (VersionEdit { added, ..VersionEdit::default() }, 0, 0)
         } else {
-            let tables = self.rewrite(compaction, &is_filtered).await?;
+            let tables = self.rewrite(compaction, filters.then_some(&is_filtered)).await?;
             let written_bytes = tables.iter().map(NewTable::file_bytes).sum();
             (VersionEdit::adding(output_level, tables), read_bytes, written_bytes)
         };
@@ -258,11 +262,12 @@ impl Compactor {
         Ok(())
     }
 
-    /// Merges the inputs into new tables, with a job for each range.
+    /// Merges the inputs into new tables, with a job for each range. Filters run if there is a flag
+    /// for them to set.
     async fn rewrite(
         &self,
         compaction: Compaction,
-        is_filtered: &Arc<AtomicBool>,
+        is_filtered: Option<&Arc<AtomicBool>>,
     ) -> Cancellable<Vec<NewTable>> {
         let Scheduler { versions, allowance, .. } = &*self.scheduler;
         let Env { config, cache, .. } = &*versions.env;
@@ -276,7 +281,8 @@ impl Compactor {
         let jobs = ranges.into_iter().enumerate().map(|(index, range)| {
             let (scheduler, compaction, progress) =
                 (Arc::clone(&self.scheduler), Arc::clone(&compaction), &progress);
-            let filtering = Filtering::new(&scheduler.reads, Arc::clone(is_filtered));
+            let filtering =
+                is_filtered.and_then(|flag| Filtering::new(&scheduler.reads, Arc::clone(flag)));
             let start = move || {
                 let (current, part) =
                     (scheduler.versions.current(), (&*compaction, range.as_ref()));

@@ -19,7 +19,7 @@ pub(super) struct ManualCompaction {
     span: Span,
     /// Later writes are left alone, so that the steps end while writers go on.
     last_seq: SeqNo,
-    /// Tables from this number on were written after the call, and so with today's filters and compression.
+    /// Tables from this number on were written after the call, and so with today's filters, operators and compression.
     first_new: FileId,
     level: usize,
     /// Where in `level` the next step begins.
@@ -54,7 +54,8 @@ impl ManualCompaction {
                 table.properties.reclaimable_bytes > 0
                     || table.properties.expiry.expired_bytes(now) > 0
                     || planner.uses_sparse_blobs(table)
-                    || table.id() < self.first_new && planner.lacks_last_level_form(table)
+                    || table.id() < self.first_new
+                        && (table.properties.has_operands || planner.lacks_last_level_form(table))
             };
             let inputs = match level {
                 LAST_LEVEL => tables.iter().find(has_garbage).map_or(&[][..], std::slice::from_ref),

@@ -1,6 +1,7 @@
 //! Operations that are applied together.
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,25 @@ pub struct Commit(pub(super) SeqNo);
 impl fmt::Debug for Commit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Commit").field(&self.0.0).finish()
+    }
+}
+
+/// Writes a decimal number, as people and the `ebbdb` command name a commit.
+impl fmt::Display for Commit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.0.fmt(f)
+    }
+}
+
+/// Reads what [`Display`](fmt::Display) has written.
+impl FromStr for Commit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = text
+            .parse()
+            .map_err(|_| Error::invalid(format!("{text:?} is not the number of a commit")));
+        number.map(|number| Self(SeqNo(number)))
     }
 }
 

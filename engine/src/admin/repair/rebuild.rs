@@ -186,7 +186,11 @@ fn set_aside(
 
     repair.set_aside = Some(aside.path.clone());
     let report = aside.create(REPORT)?;
-    report.write_at(repair.to_string().as_bytes(), 0)?;
+    let text = match workspace.env.config.keyring.data_key() {
+        Some(_) => "The database is encrypted, so the report, which names keys, was given only to the caller.\n".to_owned(),
+        None => repair.to_string(),
+    };
+    report.write_at(text.as_bytes(), 0)?;
     report.sync()?;
     Ok(aside.sync()?)
 }
