@@ -38,6 +38,26 @@ pub fn value(seed: usize, len: usize) -> Vec<u8> {
     bytes
 }
 
+/// Text of about 400 bytes, which repeats more from record to record than within one.
+pub fn record(number: usize) -> Vec<u8> {
+    let (mut rng, mut words) =
+        (fastrand::Rng::with_seed(number as u64), fastrand::Rng::with_seed(0));
+    let mut line = |_| {
+        let name = String::from_iter((0..24).map(|_| words.lowercase()));
+        format!("{name}: {}\n", rng.u32(..1000))
+    };
+    String::from_iter((0..13).map(&mut line)).into_bytes()
+}
+
+/// `options` with encryption, and zstd on all levels, as far as this build has them.
+pub fn with_cargo_features(options: Options) -> Options {
+    #[cfg(feature = "encryption")]
+    let options = options.encryption_key([7; 32]);
+    #[cfg(feature = "zstd")]
+    let options = options.compression(ebbdb::Compression::Zstd).zstd_on_all_levels(true);
+    options
+}
+
 /// The pairs that [`fill`] writes.
 pub fn pairs(numbers: Range<usize>, value_len: usize) -> Vec<Pair> {
     numbers.map(|number| (key(number), value(number, value_len))).collect()

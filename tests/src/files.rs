@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 pub const MANIFEST: &str = "MANIFEST.ebb";
 pub const LOCK: &str = "LOCK.ebb";
+/// The second copy of an encrypted database's data key.
+pub const SPARE_KEY: &str = "KEY.ebb";
 /// Holds room on the disk, and no data.
 pub const RESERVE: &str = "RESERVE.ebb";
 /// The extension of logs.

@@ -34,6 +34,14 @@ pub use tally::*;
 pub use trace::*;
 pub use wait::*;
 
+/// The flags for Cargo with which a seed replays as it does in this build.
+pub const FEATURE_FLAGS: &str = match (cfg!(feature = "encryption"), cfg!(feature = "zstd")) {
+    (true, true) => " --all-features",
+    (true, false) => " --features encryption",
+    (false, true) => " --features zstd",
+    (false, false) => "",
+};
+
 /// Asserts that a result is an error of the given pattern. The `Ok` type need not be `Debug`.
 #[macro_export]
 macro_rules! assert_fails {

@@ -16,8 +16,13 @@ pages! {
     Blocking: "../../docs/blocking.md",
     Bulk: "../../docs/bulk.md",
     Changes: "../../docs/changes.md",
+    #[cfg(feature = "zstd")]
+    Compression: "../../docs/compression.md",
     Durability: "../../docs/durability.md",
+    #[cfg(feature = "encryption")]
+    Encryption: "../../docs/encryption.md",
     Expiry: "../../docs/expiry.md",
+    Filters: "../../docs/filters.md",
     Format: "../../docs/format.md",
     Health: "../../docs/health.md",
     Keyspaces: "../../docs/keyspaces.md",

@@ -1,5 +1,6 @@
 //! Places to keep a database, which a test can open again and again.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -107,6 +108,20 @@ impl Sim {
     /// The files with that extension, sorted.
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         self.fs.files().into_iter().filter(|path| has_extension(path, extension)).collect()
+    }
+
+    /// The contents of each file.
+    pub fn image(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        self.fs
+            .files()
+            .into_iter()
+            .map(|path| (path.clone(), self.fs.read(path).unwrap()))
+            .collect()
+    }
+
+    /// `options`, for calls that take a path.
+    pub fn on(&self, options: Options) -> Options {
+        options.file_system(self.fs.clone())
     }
 
     pub fn manifest() -> PathBuf {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use ebbdb::Options;
+use ebbdb::{Decision, FilterEntry, KeyspaceOptions, Options};
 
 use super::client::{Client, KeyFormat};
 use super::dice::Dice;
@@ -13,7 +13,7 @@ use super::model::Op;
 use super::rig::{Company, Rig, join, spawn};
 use super::shapes::{SHAPES, Setting, Shape, Workload};
 use super::usage::{Cost, Demand};
-use crate::{KIB, MIB, ManualClock, until_quiet};
+use crate::{KIB, MIB, ManualClock, until_quiet, with_cargo_features};
 
 /// Budgets with their write buffers. The first four are small enough for a run to fill many times.
 const MEMORIES: [(usize, usize); 8] = [
@@ -37,6 +37,15 @@ enum Ballast {
     FewLargeValues,
 }
 
+/// What is used beside the defaults. A build without the cargo features goes on without those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Storage {
+    Plain,
+    EncryptedZstd,
+    Filtered,
+    KeyspaceOptions,
+}
+
 pub(super) struct Run {
     /// The shapes with their variations, and the options.
     pub description: String,
@@ -58,6 +67,7 @@ struct Plan {
     compaction_yields: u32,
     ballast: Ballast,
     company: Company,
+    storage: Storage,
 }
 
 pub(super) fn run(seed: u64, scale: u64) -> Run {
@@ -104,6 +114,14 @@ impl Plan {
             ballast: dice.pick("ballast", &ballasts),
             company: dice.pick("company", &[[Company::None; 3], companies].concat()),
             compaction_jobs: dice.pick("compaction_jobs", &[1, 4]),
+            storage: dice.pick(
+                "storage",
+                &[
+                    [Storage::Plain; 3],
+                    [Storage::EncryptedZstd, Storage::Filtered, Storage::KeyspaceOptions],
+                ]
+                .concat(),
+            ),
         }
     }
 
@@ -124,6 +142,18 @@ impl Plan {
         if self.counts_comparisons {
             options = options.comparator(CountingOrder);
         }
+        let keep = |_: &FilterEntry<'_>| Ok(Decision::Keep);
+        options = match self.storage {
+            Storage::Plain => options,
+            Storage::EncryptedZstd => with_cargo_features(options),
+            Storage::Filtered => options.compaction_filter(keep),
+            Storage::KeyspaceOptions => options.keyspace(
+                "",
+                KeyspaceOptions::default()
+                    .merge_operator(CountingOperator)
+                    .large_value_size(8 * KIB),
+            ),
+        };
         let demand = Demand {
             budget_bytes: self.budget_bytes as u64,
             write_buffer_bytes: self.write_buffer_bytes as u64,

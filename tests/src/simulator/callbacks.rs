@@ -1,13 +1,14 @@
-//! A comparator, a merge operator and a clock that check their arguments, and fail by seed.
+//! A comparator, a merge operator, a filter and a clock that check their arguments, and fail by seed.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use ebbdb::{Clock, Comparator, MergeOperator};
+use ebbdb::{Clock, CompactionFilter, Comparator, Decision, FilterEntry, MergeOperator};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::Dice;
+use super::client::NAMES;
 use super::keys::Keys;
 use crate::ManualClock;
 
@@ -20,6 +21,7 @@ pub(super) const UNREADABLE_KEY: &[u8] = b"unreadable";
 enum Callback {
     Comparator,
     Operator,
+    Filter,
     Clock,
 }
 
@@ -45,7 +47,12 @@ pub(super) struct Saboteur(Mutex<State>);
 
 impl Saboteur {
     pub fn arm(&self, rng: &mut Rng) {
-        let callback = rng.pick(&[Callback::Comparator, Callback::Operator, Callback::Clock]);
+        let callback = rng.pick(&[
+            Callback::Comparator,
+            Callback::Operator,
+            Callback::Filter,
+            Callback::Clock,
+        ]);
         let sound_calls = rng.u32(..if callback == Callback::Comparator { 400 } else { 20 });
         let failing_calls = rng.pick(&[1, 1, 5, 1000]);
         self.0.lock().plan =
@@ -84,14 +91,14 @@ impl Saboteur {
         }
         let Some(left) = plan.failing_calls.checked_sub(1) else { return false };
         plan.failing_calls = left;
-        let panics = plan.panics || callback != Callback::Operator;
+        let panics = plan.panics || !matches!(callback, Callback::Operator | Callback::Filter);
         state.failures += 1;
         assert!(!panics, "{INJECTED}");
         true
     }
 }
 
-/// All three callbacks of a run.
+/// All callbacks of a run.
 #[derive(Clone, Debug)]
 pub(super) struct Hostile {
     pub saboteur: Arc<Saboteur>,
@@ -133,6 +140,41 @@ impl MergeOperator for Hostile {
             return Err(INJECTED.into());
         }
         Ok([&value, operand].concat())
+    }
+}
+
+/// The operator that one keyspace has of its own. It appends too.
+pub(super) struct OwnOperator(pub Hostile);
+
+impl MergeOperator for OwnOperator {
+    fn name(&self) -> &str {
+        "hostile.own"
+    }
+
+    fn merge(
+        &self,
+        key: &[u8],
+        value: Option<Vec<u8>>,
+        operand: &[u8],
+    ) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {
+        self.0.merge(key, value, operand)
+    }
+}
+
+/// Replaces some values with themselves, since the model knows only what clients have written.
+impl CompactionFilter for Hostile {
+    fn filter(
+        &self,
+        entry: &FilterEntry<'_>,
+    ) -> Result<Decision, Box<dyn std::error::Error + Send + Sync>> {
+        let (name, value) = (entry.keyspace(), entry.value()?);
+        self.saboteur.require(NAMES.contains(&name), "keyspace", name.as_bytes());
+        self.saboteur.require(self.keys.has(entry.key()), "key", entry.key());
+        self.saboteur.require(value.is_empty() || value.starts_with(b"v"), "value", value);
+        if self.saboteur.strikes(Callback::Filter) {
+            return Err(INJECTED.into());
+        }
+        Ok(if value.len() % 2 == 0 { Decision::Keep } else { Decision::Replace(value.to_vec()) })
     }
 }
 

@@ -17,6 +17,7 @@ mod keys;
 mod repair;
 mod replica;
 mod session;
+mod storage;
 mod world;
 
 use std::fmt;
@@ -47,7 +48,11 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { seed, message } = self;
         writeln!(f, "seed {seed} failed: {message}")?;
-        write!(f, "replay it with: cargo run -p ebbdb-tests --bin simulate -- {seed}")
+        write!(
+            f,
+            "replay it with: cargo run -p ebbdb-tests{} --bin simulate -- {seed}",
+            crate::FEATURE_FLAGS
+        )
     }
 }
 
@@ -56,11 +61,18 @@ pub fn run_seed(seed: u64, coverage: &Arc<Coverage>) -> Result<(), Failure> {
     run_on(SimFs::new(seed), seed, coverage)
 }
 
-/// Runs one seed, and returns every file operation.
+/// Runs one seed, and returns every file operation. Encryption takes its salts from the system, so
+/// the hashes of the bytes are left out of a run that uses it.
 pub fn trace_seed(seed: u64) -> Result<Vec<TraceEntry>, Failure> {
     let fs = SimFs::new(seed);
     fs.start_trace();
-    run_on(fs.clone(), seed, &Arc::default()).map(|()| fs.trace())
+    run_on(fs.clone(), seed, &Arc::default())?;
+    let mut trace = fs.trace();
+    if trace.iter().flat_map(|entry| &entry.target).any(|target| target.ends_with(crate::SPARE_KEY))
+    {
+        trace.iter_mut().for_each(|entry| entry.hash = 0);
+    }
+    Ok(trace)
 }
 
 fn run_on(fs: SimFs, seed: u64, coverage: &Arc<Coverage>) -> Result<(), Failure> {

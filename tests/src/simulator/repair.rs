@@ -12,7 +12,7 @@ use super::Dice;
 use super::coverage::Event;
 use super::world::World;
 use crate::model::Order;
-use crate::{HISTORY, LOG, MANIFEST, TABLE, VALUES, has_extension};
+use crate::{HISTORY, LOG, MANIFEST, SPARE_KEY, TABLE, VALUES, has_extension};
 
 /// Values by keyspace and key.
 type Pairs = BTreeMap<(String, Bytes), Bytes>;
@@ -70,6 +70,7 @@ async fn check_sound(fs: &SimFs, path: &str, options: &Options) -> Result<()> {
 fn data_files(fs: &SimFs, path: &str) -> Vec<PathBuf> {
     let holds_data = |file: &PathBuf| {
         file.ends_with(MANIFEST)
+            || file.ends_with(SPARE_KEY)
             || [LOG, HISTORY, TABLE, VALUES].iter().any(|kind| has_extension(file, kind))
     };
     let files = fs.files().into_iter().filter(|file| file.parent() == Some(path.as_ref()));

@@ -147,6 +147,8 @@ impl Session {
                     || message.contains(INJECTED) && self.is_troubled()
             }
             Error::Merge { reason, .. } => reason.contains(INJECTED) && self.is_troubled(),
+            // The filter also fails if a fault hits its read of a large value.
+            Error::Filter { .. } => self.is_troubled(),
             _ => false,
         };
         assert!(is_fair, "errors: {call} failed without cause: {error:?}");

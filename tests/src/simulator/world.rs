@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use ebbdb::{Compression, Db, Durability, MemoryBudget, Options, SimFs, Work, WriteBatch};
+use ebbdb::{Db, Durability, MemoryBudget, Options, SimFs, Work, WriteBatch};
 use ebbdb_io::Mount;
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -22,6 +22,7 @@ use super::keys::Keys;
 use super::repair::check_repair;
 use super::replica::Replica;
 use super::session::Session;
+use super::storage::Storage;
 use super::{Dice, pass};
 use crate::model::Order;
 use crate::{MANIFEST, ManualClock, RESERVE, Spy, poll_once};
@@ -40,6 +41,7 @@ pub(super) struct World {
     /// Whether the leader makes small appends itself, if the options allow it.
     appends_inline: bool,
     pub retained_bytes: Option<u64>,
+    storage: Storage,
     /// Some of the opens share it.
     budget: MemoryBudget,
     /// The database's directory, and those that it has been moved from.
@@ -65,6 +67,7 @@ impl World {
             keys: Arc::new(Keys::new(rng)),
             appends_inline: !rng.one_in(3),
             retained_bytes: rng.pick(&[None, None, Some(3000), Some(u64::MAX), Some(u64::MAX)]),
+            storage: Storage::new(rng),
             budget: MemoryBudget::new(1 << 20),
             paths: Mutex::new(vec!["/data/db".to_owned()]),
             clock: ManualClock::at(Duration::from_secs(1000)),
@@ -144,7 +147,6 @@ impl World {
             .write_buffer_size(rng.pick(&[1 << 10, 1 << 10, 2 << 10, 4 << 10, 16 << 10]))
             .table_size(rng.pick(&[1 << 10, 1 << 10, 2 << 10, 16 << 10]))
             .block_size(rng.pick(&[64, 256, 4096]))
-            .compression(rng.pick(&[Compression::None, Compression::Lz4]))
             .bloom_bits_per_key(rng.pick(&[0, 1, 10]))
             .max_open_files(rng.pick(&[16, 24, 1000]))
             .max_compaction_jobs(rng.pick(&[1, 2, 4]))
@@ -158,6 +160,7 @@ impl World {
         let options =
             if rng.one_in(5) { options.shared_memory_budget(&self.budget) } else { options };
         let options = options.retain_changes(self.retained_bytes.unwrap_or(0));
+        let options = self.storage.configure(options, &callbacks, rng);
         let spy = Spy::default();
         if self.appends_inline {
             spy.allow_inline_appends();

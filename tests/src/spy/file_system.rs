@@ -200,6 +200,9 @@ impl File for SpiedFile {
     fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<()> {
         let verdict = self.spy.see(Call::Write(buf.len()), &self.path);
         let len = if verdict.is_ok() { buf.len() } else { buf.len() / 2 };
+        if let Some(written) = &mut *self.spy.0.written.lock() {
+            written.push((self.path.clone(), buf[..len].to_vec()));
+        }
         self.inner.write_at(&buf[..len], offset).and(verdict)
     }
 

@@ -4,7 +4,7 @@
 
 mod file_system;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -47,7 +47,11 @@ struct Shared {
     open_files_peak: AtomicUsize,
     suspended: Mutex<Duration>,
     appends_inline: AtomicBool,
+    written: Mutex<Option<Vec<FileWrite>>>,
 }
+
+/// The bytes of one write, and the file that they went to.
+pub type FileWrite = (PathBuf, Vec<u8>);
 
 impl Spy {
     /// Calls `hook` before each call, which fails if the hook does.
@@ -92,6 +96,11 @@ impl Spy {
     /// latencies of `Work::Log` then miss those appends.
     pub fn allow_inline_appends(&self) {
         self.0.appends_inline.store(true, SeqCst);
+    }
+
+    /// Gives every write since the last call, and goes on keeping them.
+    pub fn take_writes(&self) -> Vec<FileWrite> {
+        self.0.written.lock().replace(Vec::new()).unwrap_or_default()
     }
 
     /// As if the machine had slept, which `Instant` does not count.

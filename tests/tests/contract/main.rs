@@ -1,5 +1,6 @@
 //! What ebbdb promises, one module per topic.
 
+mod at_rest;
 mod batches;
 mod blocking;
 mod cancellation;

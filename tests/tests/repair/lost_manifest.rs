@@ -80,6 +80,34 @@ fn ingested_tables_stay_between_older_and_newer_writes() {
 }
 
 #[test]
+fn an_ingest_keeps_its_place_after_writes_that_overtook_it_and_an_unfinished_one_is_left_out() {
+    run_paused(async || {
+        let sim = Sim::new(0);
+        let db = sim.open_with(options()).await;
+        let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
+        pairs(0..300, 100).into_iter().for_each(|pair| sender.send(Ok::<_, Error>(pair)).unwrap());
+        let handle = db.clone();
+        let ingest = tokio::spawn(async move {
+            handle.ingest(stream::poll_fn(|cx| receiver.poll_recv(cx))).await
+        });
+        until_quiet().await;
+        // These come before the ingest, but get into a table with a higher number.
+        fill(&db, 0..5, 7).await;
+        db.flush().await.unwrap();
+        let unfinished = sim.fork(0);
+        drop(sender);
+        ingest.await.unwrap().unwrap();
+        db.close().await.unwrap();
+
+        for (sim, expected) in [(sim, pairs(0..300, 100)), (unfinished, pairs(0..5, 7))] {
+            sim.fs.remove(Sim::manifest()).unwrap();
+            repair(&sim).await;
+            assert_holds(&sim.open_with(options()).await, &expected).await;
+        }
+    });
+}
+
+#[test]
 fn operands_need_their_operator_named() {
     run(async || {
         let sim = Sim::new(0);

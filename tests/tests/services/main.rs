@@ -2,15 +2,22 @@
 
 mod checkpoint;
 mod closing;
+#[cfg(feature = "zstd")]
+mod compression;
 mod contention;
 mod deadlines;
+#[cfg(feature = "encryption")]
+mod encryption;
 mod exclusive;
 mod expiry;
 mod feed;
+mod filters;
 mod ingest;
 mod job_queue;
+mod keyspace_options;
 mod keyspaces;
 mod large_values;
+mod live_files;
 mod merge;
 #[cfg(feature = "metrics")]
 mod metrics;

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use ebbdb::{Append, Db, Durability, Error, Options, Result, SimFs};
-use ebbdb_tests::{KIB, ManualClock, Sim};
+use ebbdb::{
+    Append, Db, Decision, Durability, Error, FilterEntry, KeyspaceOptions, Options, Result, SimFs,
+};
+use ebbdb_tests::{KIB, ManualClock, Sim, with_cargo_features};
 use futures_util::stream;
 
 use crate::case::seed;
@@ -24,6 +26,8 @@ pub struct Client {
     pub fs: SimFs,
     pub db: Option<Db>,
     clock: ManualClock,
+    /// Whether it uses encryption and zstd, a filter, and options for a keyspace.
+    pub uses_features: bool,
     /// The state at first, and after each acknowledged write.
     pub states: Vec<State>,
     /// The state after a write whose outcome is unknown.
@@ -42,6 +46,7 @@ impl Client {
             fs: SimFs::new(seed()),
             db: None,
             clock: ManualClock::at(Duration::from_secs(1)),
+            uses_features: false,
             states: vec![State::default()],
             in_doubt: None,
             appended: 0,
@@ -56,7 +61,7 @@ impl Client {
     }
 
     pub fn options(&self) -> Options {
-        Options::default()
+        let options = Options::default()
             .file_system(self.fs.clone())
             .clock(self.clock.clone())
             .merge_operator(Append)
@@ -64,7 +69,15 @@ impl Client {
             .table_size(KIB)
             .block_size(256)
             .large_value_size(140)
-            .level0_compaction_trigger(2)
+            .level0_compaction_trigger(2);
+        if !self.uses_features {
+            return options;
+        }
+        let rewrite = |entry: &FilterEntry<'_>| Ok(Decision::Replace(entry.value()?.to_vec()));
+        with_cargo_features(options).keyspace(
+            "",
+            KeyspaceOptions::default().merge_operator(Append).compaction_filter(rewrite),
+        )
     }
 
     pub fn db(&self) -> &Db {

@@ -27,8 +27,13 @@ enum Damage {
 
 impl Remains {
     fn after(ending: Step) -> Self {
+        Self::with_features(ending, false)
+    }
+
+    fn with_features(ending: Step, uses_features: bool) -> Self {
         case("the fixture", async {
             let (mut client, mut writes) = (Client::new(), Writes::new(1));
+            client.uses_features = uses_features;
             client.run(&[&[Step::Open], first_life(), &[Step::Flush]].concat()).await.unwrap();
             let flushed = client.states.len() - 1;
             for _ in 0..3 {
@@ -123,6 +128,10 @@ fn cuts(len: u64) -> Vec<Damage> {
     (0..len).map(Damage::Cut).chain([Damage::Delete]).collect()
 }
 
+fn flips_and_some_cuts(len: u64) -> Vec<Damage> {
+    flips(len).into_iter().chain(cuts(len).into_iter().rev().step_by(7)).collect()
+}
+
 /// Other files are the same after a crash as after a close.
 fn is_appended_to(path: &Path) -> bool {
     has_extension(path, LOG) || path.ends_with(MANIFEST)
@@ -146,4 +155,18 @@ fn a_flipped_bit_after_a_crash_costs_at_most_the_last_write_and_says_so() {
 #[test]
 fn a_cut_or_deleted_file_after_a_crash_is_reported_or_a_torn_log() {
     with_deadline(|| Remains::after(Step::Kill).sweep(is_appended_to, cuts));
+}
+
+#[test]
+fn so_it_is_in_a_closed_database_with_encryption_zstd_and_keyspace_options() {
+    with_deadline(|| {
+        Remains::with_features(Step::CloseAtOnce, true).sweep(|_| true, flips_and_some_cuts)
+    });
+}
+
+#[test]
+fn so_it_is_after_a_crash_with_encryption_zstd_and_keyspace_options() {
+    with_deadline(|| {
+        Remains::with_features(Step::Kill, true).sweep(is_appended_to, flips_and_some_cuts)
+    });
 }

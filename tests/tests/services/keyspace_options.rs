@@ -1,0 +1,222 @@
+//! The options of one keyspace.
+
+use std::time::{Duration, SystemTime};
+
+use ebbdb::{
+    Append, Compression, Counter, Db, Error, Expiry, KeyspaceOptions, Options, WriteBatch,
+};
+use ebbdb_tests::*;
+
+use crate::support::{MINUTE, format_version, number, stream_of, text};
+
+const ONE: [u8; 8] = 1i64.to_le_bytes();
+
+fn own() -> KeyspaceOptions {
+    KeyspaceOptions::default()
+}
+
+fn counting() -> Options {
+    small().merge_operator(Append).keyspace("counts", own().merge_operator(Counter))
+}
+
+/// A killed process with operands of both operators in its tables and its log.
+async fn with_operands() -> Sim {
+    let sim = Sim::new(0);
+    let db = sim.open_with(counting()).await;
+    let counts = db.keyspace("counts").await.unwrap();
+    counts.put("k", ONE).await.unwrap();
+    for _ in 0..2 {
+        db.flush().await.unwrap();
+        counts.merge("k", ONE).await.unwrap();
+        counts.merge("new", ONE).await.unwrap();
+        db.merge("k", "+").await.unwrap();
+    }
+    sim.fork(0)
+}
+
+async fn assert_counts(db: &Db) {
+    let counts = db.keyspace("counts").await.unwrap();
+    assert_eq!(
+        (number(counts.get("k").await.unwrap()), number(counts.get("new").await.unwrap())),
+        (3, 2)
+    );
+    assert_eq!(text(db, "k").await.unwrap(), "++");
+}
+
+#[test]
+fn its_operator_is_used_by_reads_recovery_compaction_copies_and_repair() {
+    run(async || {
+        let sim = with_operands().await;
+        assert_counts(&sim.open_with(counting().read_only(true)).await).await;
+        let lost = sim.fork(0);
+        lost.fs.remove(Sim::manifest()).unwrap();
+        Db::repair_with(Sim::PATH, lost.on(counting())).await.unwrap();
+        assert_counts(&lost.open_with(counting()).await).await;
+
+        let db = sim.open_with(counting()).await;
+        db.checkpoint("/copy").await.unwrap();
+        assert_counts(&Db::open_with("/copy", sim.on(counting())).await.unwrap()).await;
+        let counts = db.keyspace("counts").await.unwrap();
+        assert_fails!(counts.merge("k", "+").await, Error::Merge { .. });
+        counts.compact_range(..).await.unwrap();
+        assert_counts(&db).await;
+    });
+}
+
+#[test]
+fn its_operands_never_meet_another_operator() {
+    run(async || {
+        let (sim, appending) = (with_operands().await, || small().merge_operator(Append));
+        for options in [
+            appending(),
+            appending().read_only(true),
+            appending().keyspace("counts", own().merge_operator(Append)),
+        ] {
+            assert_fails!(sim.try_open(options).await, Error::Incompatible { reason, .. } if reason.contains("\"counts\"") && reason.contains("ebbdb.counter"));
+        }
+        let tool = sim.open_with(small().require_merge_operator(false)).await;
+        let counts = tool.keyspace("counts").await.unwrap();
+        counts.compact_range(..).await.unwrap();
+        assert_fails!(counts.get("k").await, Error::Merge { .. });
+        tool.close().await.unwrap();
+
+        let db = sim.open_with(counting()).await;
+        assert_counts(&db).await;
+        db.put("flushed", "").await.unwrap();
+        db.keyspace("counts").await.unwrap().compact_range(..).await.unwrap();
+        db.close().await.unwrap();
+        assert_eq!(format_version(&sim), 2);
+        assert_counts(&sim.open_with(appending()).await).await;
+        assert_eq!(format_version(&sim), 1);
+    });
+}
+
+#[test]
+fn a_refresh_finds_the_operator_of_a_new_keyspace() {
+    run(async || {
+        let sim = Sim::new(0);
+        let (db, reader) =
+            (sim.open_with(counting()).await, sim.open_with(counting().read_only(true)).await);
+        let counts = db.keyspace("counts").await.unwrap();
+        for _ in 0..2 {
+            counts.merge("k", ONE).await.unwrap();
+        }
+        reader.refresh().await.unwrap();
+        assert_eq!(number(reader.keyspace("counts").await.unwrap().get("k").await.unwrap()), 2);
+    });
+}
+
+#[test]
+fn options_belong_to_the_name_and_a_rename_keeps_the_operator() {
+    run(async || {
+        let (sim, counter) = (Sim::new(0), || own().merge_operator(Counter));
+        let options = counting().keyspace("brief", counter().default_ttl(MINUTE));
+        let db = sim.open_with(options.clone()).await;
+        let counts = db.keyspace("counts").await.unwrap();
+        assert_fails!(db.rename_keyspace("counts", "other").await, Error::InvalidArgument { reason, .. } if reason.contains("merge operators"));
+        db.rename_keyspace("counts", "brief").await.unwrap();
+        counts.put("k", ONE).await.unwrap();
+        counts.merge("k", ONE).await.unwrap();
+
+        let brief = sim.fork(0).open_with(options).await.keyspace("brief").await.unwrap();
+        assert_eq!(number(brief.get("k").await.unwrap()), 2);
+        assert!(matches!(brief.expiry("k").await.unwrap(), Some(Expiry::At(_))));
+    });
+}
+
+#[test]
+fn the_default_time_to_live_is_for_writes_that_state_none() {
+    run(async || {
+        let options =
+            small().clock(ManualClock::at(MINUTE)).retain_changes(1 << 20).merge_operator(Append);
+        let options = options.keyspace("cache", own().default_ttl(MINUTE));
+        let db = Sim::new(0).open_with(options.clone()).await;
+        let (start, cache) = (db.position(), db.keyspace("cache").await.unwrap());
+        cache.put("default put", "").await.unwrap();
+        cache.put_keeping_deadline("default keeping", "").await.unwrap();
+        cache.compare_and_swap("default swap", None, Some(b"")).await.unwrap();
+        cache
+            .transact(|txn| async move { txn.put("default transaction", "").await })
+            .await
+            .unwrap();
+        cache.ingest(stream_of(text_pairs(&[("default ingest", "")]))).await.unwrap();
+        cache.put_with_expiry("never put", "", Expiry::Never).await.unwrap();
+        cache.merge("never merge", "").await.unwrap();
+        let (mut batch, mut appended) = (WriteBatch::new(), WriteBatch::new());
+        appended.put_with_expiry("never batch", "", Expiry::Never).put("default batch", "");
+        batch.put_with_ttl("own batch", "", 2 * MINUTE).keyspace(&db).put("never elsewhere", "");
+        batch.append(&appended);
+        cache.write(std::mem::take(&mut batch)).await.unwrap();
+        batch.put("never home", "").keyspace(&cache).put("default named", "").put_with_expiry(
+            "never named",
+            "",
+            Expiry::Never,
+        );
+        db.write(batch).await.unwrap();
+
+        let (replica, mut feed) = (Sim::new(1).open_with(options).await, db.changes_since(&start));
+        while let Some(commit) = feed.try_recv().await.unwrap() {
+            replica.apply(&commit).await.unwrap();
+        }
+        for (keyspace, count) in
+            [(&*db, 2), (&cache, 12), (&replica.keyspace("cache").await.unwrap(), 12)]
+        {
+            let pairs = collect(keyspace.iter()).await;
+            assert_eq!(pairs.len(), count);
+            for (key, _) in pairs {
+                let at = |minutes: u32| Expiry::At(SystemTime::UNIX_EPOCH + minutes * MINUTE);
+                let expected = match key[0] {
+                    b'd' => at(2),
+                    b'o' => at(3),
+                    _ => Expiry::Never,
+                };
+                assert_eq!(
+                    keyspace.expiry(&key).await.unwrap(),
+                    Some(expected),
+                    "{}",
+                    key.escape_ascii()
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn compression_and_large_values_follow_the_keyspace_within_one_table() {
+    run(async || {
+        let (sim, runs) = (Sim::new(0), [b'a', b'b', b'c'].map(|byte| [byte; 500]));
+        let stored_plain = || own().compression(Compression::None);
+        let options = small()
+            .keyspace("b", stored_plain())
+            .keyspace("c", stored_plain().large_value_size(100));
+        let db = sim.open_with(options).await;
+        for (name, run) in ["a", "b", "c"].into_iter().zip(runs) {
+            db.keyspace(name).await.unwrap().put("k", run).await.unwrap();
+        }
+        db.close().await.unwrap();
+        let has = |kind, run: &[u8]| {
+            sim.files(kind)
+                .iter()
+                .any(|path| sim.fs.read(path).unwrap().windows(500).any(|at| at == run))
+        };
+        assert_eq!(
+            runs.map(|run| (has(TABLE, &run), has(VALUES, &run))),
+            [(false, false), (true, false), (false, true)]
+        );
+        assert_eq!((sim.files(TABLE).len(), format_version(&sim)), (1, 1));
+    });
+}
+
+#[test]
+fn values_that_cannot_work_are_refused_by_name() {
+    run(async || {
+        let cases = [
+            ("large_value_size", small().keyspace("a", own().large_value_size(1))),
+            ("default_ttl", small().keyspace("a", own().default_ttl(Duration::ZERO))),
+            ("keyspace", small().keyspace(&"a".repeat(256), own())),
+        ];
+        for (option, options) in cases {
+            assert_fails!(Sim::new(0).try_open(options).await, Error::InvalidOption { name, .. } if *name == option);
+        }
+    });
+}
