@@ -13,6 +13,8 @@ mod results;
 mod runner;
 mod system;
 mod workloads;
+#[cfg(feature = "at-rest")]
+mod zstd;
 
 use std::{fs, path::PathBuf};
 
@@ -59,6 +61,15 @@ enum Command {
     One(Single),
     /// Time the move of a LevelDB directory that `one` has loaded into a new database, then delete that
     Move { source: PathBuf, target: PathBuf, engine: Engine },
+    /// Compare zstd with RocksDB's on Debian package indexes (files) and LevelDB databases (directories)
+    #[cfg(feature = "at-rest")]
+    Zstd {
+        #[arg(required = true)]
+        sources: Vec<PathBuf>,
+        /// A directory to create and delete
+        #[arg(long, default_value = "target/bench/zstd")]
+        scratch: PathBuf,
+    },
     #[command(hide = true)]
     Child(Single),
     #[command(hide = true)]
@@ -137,6 +148,8 @@ fn main() -> Result<()> {
             println!("{}", serde_json::to_string(&setup.run_prepared(workload, engine)?)?);
         }
         Command::Move { source, target, engine } => moving::run(&source, &target, engine)?,
+        #[cfg(feature = "at-rest")]
+        Command::Zstd { sources, scratch } => zstd::run(&sources, &scratch)?,
         Command::Probe { engine } => {
             let version = engine.version().map_err(|error| format!("{error:#}"));
             println!("{}", serde_json::to_string(&version)?);

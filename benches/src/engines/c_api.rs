@@ -52,6 +52,7 @@ functions!(Shared {
     cache_destroy(Object);
     open(Object, *const c_char, ErrorSlot) -> Object;
     close(Object);
+    compact_range(Object, *const u8, usize, *const u8, usize);
     put(Object, Object, *const u8, usize, *const u8, usize, ErrorSlot);
     delete(Object, Object, *const u8, usize, ErrorSlot);
     write(Object, Object, Object, ErrorSlot);
@@ -91,6 +92,8 @@ functions!(RocksDbOnly {
     block_based_options_set_block_cache(Object, Object);
     block_based_options_set_filter_policy(Object, Object);
     options_set_block_based_table_factory(Object, Object);
+    options_set_compression_options(Object, c_int, c_int, c_int, c_int);
+    options_set_compression_options_zstd_max_train_bytes(Object, c_int);
     get_pinned(Object, Object, *const u8, usize, ErrorSlot) -> Object;
     pinnableslice_value(Object, *mut usize) -> *const u8;
     pinnableslice_destroy(Object);

@@ -21,6 +21,8 @@ use crate::data::Pair;
 
 const SNAPPY: c_int = 1;
 const LZ4: c_int = 4;
+const ZSTD: c_int = 7;
+const DEFAULT_WINDOW_BITS: c_int = -14;
 
 pub type LevelDb = CStore<LevelDbOnly>;
 pub type RocksDb = CStore<RocksDbOnly>;
@@ -177,11 +179,12 @@ impl<D> Clone for CStore<D> {
     }
 }
 
-impl<D: Dialect> Store for CStore<D> {
-    const WRITES_BLOCK: bool = true;
-    const READS_BLOCK: bool = true;
-
-    async fn open(directory: &Path, durability: Durability) -> Result<Self> {
+impl<D: Dialect> CStore<D> {
+    fn open_adjusted(
+        directory: &Path,
+        durability: Durability,
+        adjust: impl FnOnce(&Shared, &D, &Owned),
+    ) -> Result<Self> {
         let (api, dialect) = D::functions()?;
         let path = CString::new(directory.as_os_str().as_bytes())?;
         // SAFETY: every object is live when it is passed, and `open` copies the options.
@@ -190,6 +193,7 @@ impl<D: Dialect> Store for CStore<D> {
             (api.options_set_create_if_missing)(options.0, 1);
             (api.options_set_write_buffer_size)(options.0, PEER_MEMTABLE_BYTES);
             let _settings = dialect.configure(&api, &options);
+            adjust(&api, &dialect, &options);
             let read = Owned((api.readoptions_create)(), api.readoptions_destroy);
             let write = Owned((api.writeoptions_create)(), api.writeoptions_destroy);
             (api.writeoptions_set_sync)(write.0, u8::from(durability == Durability::Sync));
@@ -199,6 +203,43 @@ impl<D: Dialect> Store for CStore<D> {
             let db = Owned(db, api.close);
             Ok(Self(Arc::new(Database { db, read, write, synced_write, _settings, api, dialect })))
         }
+    }
+}
+
+#[cfg_attr(not(feature = "at-rest"), allow(dead_code))]
+impl RocksDb {
+    /// With zstd at level 3 on all levels, and if `dictionary_bytes` is not 0, dictionaries that are
+    /// trained on 100 times as much, as RocksDB's documentation advises.
+    pub fn open_with_zstd(directory: &Path, dictionary_bytes: c_int) -> Result<Self> {
+        // SAFETY: the options are live.
+        Self::open_adjusted(directory, Durability::Process, |api, dialect, options| unsafe {
+            (api.options_set_compression)(options.0, ZSTD);
+            (dialect.options_set_compression_options)(
+                options.0,
+                DEFAULT_WINDOW_BITS,
+                3,
+                0,
+                dictionary_bytes,
+            );
+            (dialect.options_set_compression_options_zstd_max_train_bytes)(
+                options.0,
+                100 * dictionary_bytes,
+            );
+        })
+    }
+
+    pub fn compact_all(&self) {
+        // SAFETY: the database is open, and null bounds stand for its ends.
+        unsafe { (self.0.api.compact_range)(self.0.db.0, ptr::null(), 0, ptr::null(), 0) }
+    }
+}
+
+impl<D: Dialect> Store for CStore<D> {
+    const WRITES_BLOCK: bool = true;
+    const READS_BLOCK: bool = true;
+
+    async fn open(directory: &Path, durability: Durability) -> Result<Self> {
+        Self::open_adjusted(directory, durability, |_, _, _| {})
     }
 
     async fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {

@@ -1,7 +1,8 @@
-//! ebbdb, at its defaults.
+//! ebbdb, at its defaults or encrypted.
 
 use std::{
     path::Path,
+    sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
 
@@ -13,7 +14,16 @@ use super::{Check, Durability, QuickClose, Start, Store, Visitor};
 use crate::data::Pair;
 
 #[derive(Clone)]
-pub struct Ebb(Db);
+pub struct Ebb(pub Db);
+
+/// For the whole process, which runs one engine. A type parameter would compile every workload once more.
+static IS_ENCRYPTED: AtomicBool = AtomicBool::new(false);
+
+impl Ebb {
+    pub fn set_encrypted(is_encrypted: bool) {
+        IS_ENCRYPTED.store(is_encrypted, Ordering::Relaxed);
+    }
+}
 
 impl Store for Ebb {
     const WRITES_BLOCK: bool = false;
@@ -23,6 +33,13 @@ impl Store for Ebb {
         let options = match durability {
             Durability::Process => Options::default(),
             Durability::Sync => Options::default().durability(ebbdb::Durability::Sync),
+        };
+        let options = match IS_ENCRYPTED.load(Ordering::Relaxed) {
+            false => options,
+            #[cfg(feature = "at-rest")]
+            true => options.encryption_key([7; 32]),
+            #[cfg(not(feature = "at-rest"))]
+            true => anyhow::bail!("built without `--features at-rest`"),
         };
         Ok(Self(Db::open_with(directory, options).await?))
     }

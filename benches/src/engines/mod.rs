@@ -36,6 +36,8 @@ pub enum Engine {
     Surrealkv,
     /// A B-tree in mapped memory, with no checksums or compression: the ceiling for reads, not a peer.
     Lmdb,
+    /// ebbdb with encryption at rest. It runs only when it is named.
+    Encrypted,
 }
 
 impl Engine {
@@ -43,7 +45,7 @@ impl Engine {
         [Self::Ebbdb, Self::Leveldb, Self::Rocksdb, Self::Fjall, Self::Surrealkv, Self::Lmdb];
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Ebbdb | Self::Lmdb)
+        !matches!(self, Self::Ebbdb | Self::Lmdb | Self::Encrypted)
     }
 
     pub fn name(self) -> &'static str {
@@ -54,6 +56,7 @@ impl Engine {
             Self::Fjall => "fjall",
             Self::Surrealkv => "SurrealKV",
             Self::Lmdb => "LMDB",
+            Self::Encrypted => "encrypted",
         }
     }
 
@@ -70,6 +73,10 @@ impl Engine {
         };
         match self {
             Self::Ebbdb => Ok(env!("CARGO_PKG_VERSION").to_owned()),
+            Self::Encrypted => {
+                ensure!(cfg!(feature = "at-rest"), "built without `--features at-rest`");
+                Self::Ebbdb.version()
+            }
             Self::Leveldb => c_api::leveldb_version(),
             Self::Rocksdb => c_api::rocksdb_version(),
             Self::Fjall => compiled_in(cfg!(feature = "fjall"), "3.1.13"),

@@ -118,7 +118,7 @@ impl Workload {
 
     pub fn runs_on(&self, engine: Engine) -> bool {
         match engine {
-            Engine::Ebbdb => true,
+            Engine::Ebbdb | Engine::Encrypted => true,
             Engine::Lmdb => {
                 self.with_peers
                     && self.group == Group::Standard

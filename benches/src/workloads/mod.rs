@@ -82,7 +82,10 @@ pub struct Job {
 impl Job {
     pub fn run(&self, engine: Engine) -> Result<Sample> {
         match engine {
-            Engine::Ebbdb => self.run_on::<Ebb>(),
+            Engine::Ebbdb | Engine::Encrypted => {
+                Ebb::set_encrypted(engine == Engine::Encrypted);
+                self.run_on::<Ebb>()
+            }
             Engine::Leveldb => self.run_on::<c_store::LevelDb>(),
             Engine::Rocksdb => self.run_on::<c_store::RocksDb>(),
             #[cfg(feature = "fjall")]
