@@ -9,6 +9,8 @@ mod comparator;
 mod crowds;
 mod disk_full;
 mod dropped_futures;
+#[cfg(feature = "encryption")]
+mod forged_manifest;
 mod forged_tables;
 mod huge_entries;
 mod iteration;

@@ -84,9 +84,6 @@ fn read_state(
         None => Ok(input.0.to_vec()),
     };
     let state = plain.and_then(|plain| ManifestState::decode(&mut Decoder(&plain), &features));
-    if state.as_ref().is_ok_and(|state| !state.is_encrypted && !state.wals.is_empty()) {
-        config.keyring.check_unencrypted(&directory.path)?;
-    }
     Ok(state.inspect(|state| _ = config.uses_zstd.fetch_or(state.uses_zstd, Relaxed)))
 }
 
@@ -106,6 +103,10 @@ pub(crate) fn read_into(env: &Env, state: &mut Option<ManifestState>) -> Result<
             _ => Err(Malformed("a record is out of place")),
         };
         applied.map_err(|Malformed(reason)| reader.damaged(offset, reason))?;
+        // After every record, since an edit can give an unfinished creation its first WAL.
+        if state.as_ref().is_some_and(|state| !state.is_encrypted && !state.wals.is_empty()) {
+            env.config.keyring.check_unencrypted(&env.directory.path)?;
+        }
     }
     let tail = reader.tail(reader.offset)?;
     if state.is_none() || tail.synced > Some(reader.offset) {
