@@ -13,8 +13,9 @@ const ZSTD_OR_ZLIB: u8 = 2;
 const RAW_DEFLATE: u8 = 4;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
-/// Room for the largest pair that ebbdb takes.
-const BLOCK_BYTES_MAX: usize = ebbdb::MAX_VALUE_SIZE + (64 << 20);
+/// Room for the largest pair that ebbdb takes. A fuzzer gets less, so that it can reach the limit.
+const BLOCK_BYTES_MAX: usize =
+    if cfg!(fuzzing) { 16 << 10 } else { ebbdb::MAX_VALUE_SIZE + (64 << 20) };
 /// Snappy cannot expand a byte to more than this, which bounds what a false length can allocate.
 const SNAPPY_RATIO_MAX: usize = 32;
 
@@ -68,5 +69,25 @@ mod tests {
         }
         assert!(decompress(3, &plain).is_err());
         assert!(decompress(SNAPPY, b"\xFF\xFF\xFF\xFF\x0F").is_err());
+    }
+
+    #[test]
+    fn zstd_cannot_grow_past_the_limit_between_two_checks_of_it() {
+        let frame = |window: u8, kind: u32, block: &[u8]| {
+            let (first, header) = (b"\x40\0\0abcdefgh", (block.len() as u32) << 3 | kind << 1 | 1);
+            [&ZSTD_MAGIC[..], &[0, window], first, &header.to_le_bytes()[..3], block].concat()
+        };
+        let (window_1_mib, window_1_tib) = (10 << 3, 30 << 3);
+        let len = |frame: Vec<u8>| decompress(ZSTD_OR_ZLIB, &frame).ok().map(|plain| plain.len());
+
+        // The decoder keeps a whole window back before it gives a byte.
+        assert_eq!(len(frame(window_1_mib, 0, b"ij")), Some(10));
+        assert_eq!(len(frame(window_1_tib, 0, b"ij")), None);
+
+        // It also decodes a whole block. Each two bytes here are a match of 65,539.
+        let matches =
+            |count| [vec![0, count, 0x54, 0, 0, 52], vec![0; 2 * count as usize], vec![1]];
+        assert_eq!(len(frame(window_1_mib, 2, &matches(1).concat())), Some(8 + 65_539));
+        assert_eq!(len(frame(window_1_mib, 2, &matches(100).concat())), None);
     }
 }
