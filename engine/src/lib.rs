@@ -26,6 +26,8 @@
 
 // Imports point down this list, paragraph by paragraph. A test checks it.
 pub mod blocking;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 
 mod handles;
 

@@ -17,6 +17,8 @@
 
 // Imports point down this list.
 mod export;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod import;
 
 mod source;

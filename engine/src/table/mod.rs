@@ -22,6 +22,8 @@ mod cursor;
 mod expiry;
 pub(crate) mod frame;
 mod frame_writer;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod index;
 mod loader;
 #[cfg(test)]

@@ -24,6 +24,8 @@
 #![warn(missing_docs)]
 
 // Imports point down this list.
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod schema;
 
 mod batch;

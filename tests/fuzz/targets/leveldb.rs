@@ -1,5 +1,5 @@
 #![no_main]
 
-use ebbdb_fuzz::leveldb;
-
-libfuzzer_sys::fuzz_target!(init: leveldb::write_seeds(), |input: &[u8]| leveldb::run(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    ebbdb_fuzz::parsers::leveldb::run(input);
+});

@@ -1,5 +1,5 @@
 #![no_main]
 
-use ebbdb_fuzz::Target;
-
-libfuzzer_sys::fuzz_target!(init: Target::Log.write_seeds(), |input: &[u8]| Target::Log.run(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    ebbdb_fuzz::parsers::files::log(input);
+});

@@ -8,6 +8,8 @@
 //! - A closed database's manifest is one record, so it cannot be cut short unnoticed.
 //! - A file is durable before the manifest names it, and stays while the manifest might name it.
 
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod state;
 
 use std::sync::atomic::Ordering::Relaxed;

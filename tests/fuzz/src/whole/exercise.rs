@@ -1,26 +1,11 @@
 //! Reads a database in every way, writes to it, compacts it and opens it again. Repairs a copy.
 
-use std::time::Duration;
-
 use ebbdb::{Db, Error, Iter, Keyspace, Result, SimFs};
-use tokio::runtime::Builder;
 
-use crate::specimen::{PATH, key, options};
+use crate::specimen::{Kind, PATH, key};
 
 /// A scan that gives more entries than this is looping: no input is large enough to hold them.
 const ENTRIES_MAX: usize = 100_000;
-
-pub fn block_on<T>(body: impl Future<Output = T>) -> T {
-    let mut runtime = Builder::new_current_thread();
-    runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
-        tokio::select! {
-            biased;
-            // The paused clock moves only when no task can run.
-            () = tokio::time::sleep(Duration::from_secs(3600)) => panic!("it hangs"),
-            output = body => output,
-        }
-    })
-}
 
 /// Keeps the first error, and goes on.
 #[derive(Default)]
@@ -54,18 +39,30 @@ async fn drain(mut scan: Iter) -> Result<()> {
     panic!("a scan does not end");
 }
 
-pub async fn exercise(disk: SimFs) -> Result<()> {
+async fn drain_changes(db: &Db) -> Result<()> {
+    let mut feed = db.changes_since(&db.oldest_position());
+    for _ in 0..ENTRIES_MAX {
+        let Some(changeset) = feed.try_recv().await? else { return Ok(()) };
+        changeset.operations().for_each(drop);
+    }
+    panic!("a feed does not end");
+}
+
+pub async fn exercise(kind: Kind, disk: SimFs) -> Result<()> {
     let mut outcome = Outcome::default();
     let copy = disk.fork(0);
     if outcome
-        .note(Db::repair_with(PATH, options(&copy, 110)).await)
+        .note(Db::repair_with(PATH, kind.options(&copy, 110)).await)
         .is_some_and(|repair| repair.set_aside.is_some())
     {
-        outcome.note(Db::verify_with(PATH, options(&copy, 110)).await);
+        outcome.note(Db::verify_with(PATH, kind.options(&copy, 110)).await);
     }
-    let db = Db::open_with(PATH, options(&disk, 110)).await?;
+    let db = Db::open_with(PATH, kind.options(&disk, 110)).await?;
     outcome.note(db.keyspaces().await);
     outcome.read(&db).await;
+    if kind.has_features() {
+        outcome.note(drain_changes(&db).await);
+    }
     if let Some(other) = outcome.note(db.keyspace("other").await) {
         outcome.note(drain(other.iter()).await);
         outcome.note(other.compact_range(..).await);
@@ -77,7 +74,7 @@ pub async fn exercise(disk: SimFs) -> Result<()> {
     db.stats();
     outcome.note(db.close().await);
 
-    let db = Db::open_with(PATH, options(&disk, 1000)).await?;
+    let db = Db::open_with(PATH, kind.options(&disk, 1000)).await?;
     outcome.note(drain(db.iter()).await);
     outcome.note(db.close().await);
     outcome.0.map_or(Ok(()), Err)
