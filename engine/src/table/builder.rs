@@ -181,7 +181,7 @@ impl TableBuilder {
     #[inline]
     fn add_encoded(&mut self, key: &[u8], tag: Tag, value: [&[u8]; 2]) -> Result<u64> {
         let bytes = key.len() + value[0].len() + value[1].len();
-        if self.block.bytes() + bytes > self.env.config.block_bytes && self.block.len() > 0 {
+        if self.block.bytes() + bytes > self.env.config.block_bytes && self.is_block_full(bytes) {
             self.finish_block(Some(key))?;
         }
         self.first_key.get_or_insert_with(|| key.to_vec());
@@ -193,6 +193,22 @@ impl TableBuilder {
         self.note_seq(tag.seq());
         self.entries += 1;
         Ok(bytes as u64 + 8)
+    }
+
+    /// Whether the block ends before an entry that would take it over the block size. zstd gains much from
+    /// a longer input, so its blocks are never under that size, and take a quarter more if it fits.
+    fn is_block_full(&self, entry_bytes: usize) -> bool {
+        let (bytes, block_bytes) = (self.block.bytes(), self.env.config.block_bytes);
+        let is_ample = bytes >= block_bytes && bytes + entry_bytes > block_bytes + block_bytes / 4;
+        self.block.len() > 0
+            && (!self.compression().is_zstd() || is_ample || entry_bytes > 2 * block_bytes)
+    }
+
+    fn compression(&self) -> Compression {
+        match self.destination == Destination::LastLevel || self.env.config.zstd_on_all_levels {
+            true => self.layout.compression,
+            false => self.layout.compression.without_zstd(),
+        }
     }
 
     #[inline]
@@ -220,11 +236,7 @@ impl TableBuilder {
 
         self.scratch.clear();
         self.block.finish(&config.order, &[], &mut self.scratch);
-        let compression =
-            match self.destination == Destination::LastLevel || config.zstd_on_all_levels {
-                true => self.layout.compression,
-                false => self.layout.compression.without_zstd(),
-            };
+        let compression = self.compression();
         self.blocks.add(&key, tag, self.writer.add(&self.scratch, compression)?, &config.order);
         if compression.is_zstd() {
             self.uses_zstd = true;

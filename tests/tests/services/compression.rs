@@ -141,7 +141,7 @@ fn damage_anywhere_in_a_table_with_a_dictionary_is_found_and_costs_only_what_rep
         }
         // Without its footer or its summary the table is searched, and its dictionary is found.
         assert_eq!(losses[losses.len() - 2..], [0, 0]);
-        let heavy = losses.iter().filter(|lost| **lost > 2).count();
+        let heavy = losses.iter().filter(|lost| **lost > 3).count();
         assert!(
             (1..=5).contains(&heavy),
             "only the dictionary costs more than a block: {losses:?}"
