@@ -67,11 +67,8 @@ async fn a_second_backup_sends_only_new_files_and_the_same_handle_reads_no_other
 async fn a_backup_that_fails_at_any_request_is_whole_or_absent_and_the_next_goes_on() {
     let (clean, db) = (Hostile::default(), open(options()).await);
     rewrite(&db, 0..100, 0).await;
-    let (total, expected) =
-        (back_up(&clean.repository(), &db).await.total_bytes, contents(&db).await);
-    // Each backup has a manifest and an empty log of its own.
-    let own_bytes = back_up(&clean.fork().repository(), &db).await.transferred_bytes;
-    assert!(own_bytes < 1000);
+    back_up(&clean.repository(), &db).await;
+    let expected = contents(&db).await;
     for trouble in [Trouble::Fail, Trouble::LoseAnswer, Trouble::Stall] {
         for at in 0..clean.requests().len() {
             let store = Hostile::default();
@@ -99,8 +96,9 @@ async fn a_backup_that_fails_at_any_request_is_whole_or_absent_and_the_next_goes
                 stored += store.read(&chunk).await.len() as u64;
             }
             let resumed = back_up(&repository, &db).await;
-            let again = resumed.transferred_bytes - (total - stored);
-            assert!(again <= own_bytes, "{trouble:?} at {at}: {again}");
+            // Only the manifest and the empty log are new, and each chunk of the table is larger.
+            let again = (resumed.transferred_bytes + stored).abs_diff(resumed.total_bytes);
+            assert!(again < 500, "{trouble:?} at {at}: {again}");
             assert_restores(&repository, Target::Latest, &expected).await;
         }
     }
