@@ -48,6 +48,17 @@ pub async fn import(
 pub async fn import_with(
     source: impl AsRef<Path> + Send,
     target: impl AsRef<Path> + Send,
+    progress: impl FnMut(u64) -> ControlFlow<()> + Send,
+) -> Result<Report> {
+    import_with_options(source, target, Options::default(), progress).await
+}
+
+/// As [`import_with`], also in errors and cancelling. The new database is written with `options`, such as
+/// a key or a compression. They must keep the default file system and the bytewise order.
+pub async fn import_with_options(
+    source: impl AsRef<Path> + Send,
+    target: impl AsRef<Path> + Send,
+    options: Options,
     mut progress: impl FnMut(u64) -> ControlFlow<()> + Send,
 ) -> Result<Report> {
     let (source, target) = (source.as_ref().to_owned(), target.as_ref().to_owned());
@@ -58,7 +69,7 @@ pub async fn import_with(
         entries += count as u64;
         progress(entries).continue_value().ok_or(Error::Stopped)
     };
-    let imported = build(&staging, opened, advance).await;
+    let imported = build(&staging, opened, options, advance).await;
     staging.finish(imported).await
 }
 
@@ -66,12 +77,15 @@ pub async fn import_with(
 async fn build(
     staging: &Staging,
     source: Box<Source>,
+    options: Options,
     advance: impl FnMut(usize) -> Result<()> + Send,
 ) -> Result<Report> {
     // A dropped import's database closes in the background, and this waits for it.
     Db::destroy(staging.database()).await?;
     staging.start_over().await?;
-    let db = Db::open_with(staging.database(), Options::default().error_if_exists(true)).await?;
+    let db =
+        Db::open_with(staging.database(), options.create_if_missing(true).error_if_exists(true))
+            .await?;
     let filled = fill(&db, source, advance).await;
     let closed = db.close_within(Duration::ZERO).await;
     let report = filled?;

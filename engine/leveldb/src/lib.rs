@@ -38,7 +38,7 @@ use std::path::PathBuf;
 
 pub use crate::error::{Error, Result};
 pub use crate::export::{export, export_with};
-pub use crate::import::{import, import_with};
+pub use crate::import::{import, import_with, import_with_options};
 
 /// What an import or an export has done.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
