@@ -12,6 +12,7 @@ macro_rules! pages {
 pages! {
     Readme: "../../README.md",
     Architecture: "../../docs/architecture.md",
+    BackupRestore: "../../docs/backup-restore.md",
     Backups: "../../docs/backups.md",
     Blocking: "../../docs/blocking.md",
     Bulk: "../../docs/bulk.md",

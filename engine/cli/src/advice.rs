@@ -6,8 +6,13 @@ const OWN_PROGRAM: &str = "only a program that has it can";
 
 /// The message for `error`. Those of the libraries include their causes.
 pub fn explain(error: &anyhow::Error) -> String {
-    match (error.downcast_ref(), error.downcast_ref()) {
-        (Some(error), _) | (_, Some(ebbdb_leveldb::Error::Db(error))) => explain_engine(error),
+    match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
+        (Some(error), ..)
+        | (_, Some(ebbdb_leveldb::Error::Db(error)), _)
+        | (.., Some(ebbdb_backup::Error::Db(error))) => explain_engine(error),
+        (.., Some(ebbdb_backup::Error::Corruption { .. })) => {
+            format!("{error}; `ebbdb verify-backups` lists all damage")
+        }
         _ => error.to_string(),
     }
 }
@@ -19,8 +24,9 @@ fn explain_engine(error: &Error) -> String {
             path.display()
         ),
         Error::PositionTooOld { reason, .. } => format!("the position is too old: {reason}; start again from a dump, with --since now"),
-Error::InvalidArgument { reason, .. } if reason.contains("Options::retain_changes") => "the database retains no changes; the program that writes it must set Options::retain_changes".to_owned(),
-Error::WritesSuspended { cause, .. } => {
+        Error::InvalidArgument { reason, .. } if reason.contains("Options::retain_changes") => "the database retains no changes; the program that writes it must set Options::retain_changes".to_owned(),
+        Error::EncryptionKey { .. } => format!("{error}; the key comes from --key-file, or else from EBBDB_KEY"),
+        Error::WritesSuspended { cause, .. } => {
             format!("{}; remove the cause and run the command again", explain_engine(cause))
         }
         Error::Merge { reason, .. } if reason.contains("Options::") => format!(

@@ -2,17 +2,49 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
-use clap::{Args, Parser, ValueEnum, value_parser};
+use chrono::{DateTime, Utc};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use ebbdb_backup::Target;
 
 use crate::spelling::Spelling;
 
-/// Reads, loads, checks, repairs and converts ebbdb databases
+/// Reads, loads, checks, repairs, backs up and converts ebbdb databases
 #[derive(Debug, Parser)]
 #[command(name = "ebbdb", version)]
 #[command(
     after_help = "Exit status: 0 for success, 1 for a missing key or found damage, 2 for any other failure."
 )]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub storage: Storage,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Storage")]
+pub struct Storage {
+    /// The file with the key of an encrypted database [default: the key in EBBDB_KEY, if that is set]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+    /// How the tables that this command writes are stored [default: lz4]
+    #[arg(long, global = true, ignore_case = true)]
+    pub compression: Option<Compression>,
+    /// Use zstd at this level, from 1 to 19 [default: 3]
+    #[arg(long, global = true, value_name = "LEVEL", value_parser = value_parser!(i32).range(1..=19))]
+    pub zstd_level: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Compression {
+    None,
+    Lz4,
+    Zstd,
+}
+
+#[derive(Debug, Subcommand)]
 pub enum Command {
     /// Set a key; creates the database if there is none
     Put {
@@ -105,6 +137,38 @@ pub enum Command {
         directory: Directory,
         /// The copy's directory, which must be missing or empty
         dst: PathBuf,
+    },
+    /// Back up to a directory or to S3, also while another process writes
+    Backup(BackupPlan),
+    /// List the backups at a location
+    ListBackups {
+        #[command(flatten)]
+        backups: Backups,
+        /// Print a line of JSON for each
+        #[arg(long)]
+        json: bool,
+    },
+    /// Read all backups at a location, and list all damage; needs no key
+    VerifyBackups(Backups),
+    /// Remove old backups, and free the space that only they needed
+    PruneBackups {
+        #[command(flatten)]
+        backups: Backups,
+        #[command(flatten)]
+        keeping: Keeping,
+        /// Take a backup that has sent nothing for so long for crashed [default: 6h]
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        abandoned_after: Option<Duration>,
+    },
+    /// Make a new database of a backup: as it was last, at a commit, or at a time
+    Restore(RestorePlan),
+    /// Give an encrypted database another key; no table is rewritten
+    ChangeKey {
+        #[command(flatten)]
+        directory: Directory,
+        /// The file with the new key [default: the key in EBBDB_NEW_KEY]
+        #[arg(long, value_name = "FILE")]
+        new_key_file: Option<PathBuf>,
     },
     /// Make a new database of a LevelDB directory, which stays as it is
     ImportLeveldb {
@@ -266,6 +330,70 @@ pub struct Selection {
     pub limit: Option<u64>,
 }
 
+#[derive(Debug, Args)]
+pub struct BackupPlan {
+    /// The database's directory
+    pub dir: PathBuf,
+    /// A directory, or s3://bucket/prefix with the AWS_* variables
+    pub location: String,
+    /// What the database is called there [default: its directory's name, and a checksum of its path]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Go on sending each commit, until Ctrl-C; the writer must retain changes
+    #[arg(long, short)]
+    pub follow: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Backups {
+    /// A directory, or s3://bucket/prefix with the AWS_* variables
+    pub location: String,
+    /// One of several databases there
+    #[arg(long)]
+    pub name: Option<String>,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = true)]
+pub struct Keeping {
+    /// Keep so many of the newest backups
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    pub keep_last: Option<u32>,
+    /// Keep what a restore to any time within this age needs, such as 12h or 30d
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    pub keep_for: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub struct RestorePlan {
+    #[command(flatten)]
+    pub backups: Backups,
+    /// The new database's directory, which must be missing or empty
+    pub dir: PathBuf,
+    /// This backup, with no later change
+    #[arg(long, value_name = "ID", group = "target")]
+    pub backup: Option<String>,
+    /// The state after the commit with this position or number
+    #[arg(long, value_name = "POSITION", alias = "position", group = "target", value_parser = commit)]
+    pub commit: Option<Target>,
+    /// The state at this time, such as 2031-05-04T12:00:00Z or "2031-05-04 14:00:00 +02:00"
+    #[arg(long, group = "target", value_parser = time)]
+    pub time: Option<SystemTime>,
+    /// The operator of the merges among the changes, if there are any
+    #[arg(long)]
+    pub merge_operator: Option<Operator>,
+}
+
+fn commit(text: &str) -> ebbdb::Result<Target> {
+    text.parse().map(Target::Commit).or_else(|_| text.parse().map(Target::Position))
+}
+
+fn time(text: &str) -> Result<SystemTime, &'static str> {
+    let time = text.trim().parse::<DateTime<Utc>>();
+    time.map(Into::into)
+        .map_err(|_| "give a date, a time with seconds, and a zone: 2031-05-04T12:00:00Z")
+}
+
 /// The merge operators that come with ebbdb.
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Operator {
@@ -274,8 +402,7 @@ pub enum Operator {
 }
 
 impl Operator {
-    pub fn options(operator: Option<Self>) -> ebbdb::Options {
-        let options = ebbdb::Options::default();
+    pub fn add(operator: Option<Self>, options: ebbdb::Options) -> ebbdb::Options {
         match operator {
             None => options,
             Some(Self::Counter) => options.merge_operator(ebbdb::Counter),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
-use ebbdb::{Db, Durability, WriteBatch};
+use ebbdb::{Db, Durability, Options, WriteBatch};
 use fastrand::Rng;
 use tokio::task::JoinSet;
 
@@ -40,8 +40,10 @@ pub async fn run(session: &mut Session, plan: &Plan) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => false,
         Err(error) => bail!("cannot list {}: {error}", plan.dir.display()),
     };
-    let mut db = Db::open(&plan.dir).await?;
-    let measured = unless(session.interrupted.clone(), measure_all(session, plan, &mut db)).await;
+    let options = session.options()?;
+    let mut db = Db::open_with(&plan.dir, options.clone()).await?;
+    let measured =
+        unless(session.interrupted.clone(), measure_all(session, plan, &options, &mut db)).await;
     let closed = db.close_within(Duration::ZERO).await;
     Db::destroy(&plan.dir).await?;
     if existed {
@@ -50,13 +52,18 @@ pub async fn run(session: &mut Session, plan: &Plan) -> Result<()> {
     measured.and(closed.map_err(Into::into))
 }
 
-async fn measure_all(session: &mut Session, plan: &Plan, db: &mut Db) -> Result<()> {
+async fn measure_all(
+    session: &mut Session,
+    plan: &Plan,
+    options: &Options,
+    db: &mut Db,
+) -> Result<()> {
     for (seed, &workload) in (0..).zip(&plan.benchmarks) {
         session.show_progress("measuring", "");
         if matches!(workload, FillSeq | FillRandom | FillSync | FillBatch | Fill100K) {
             db.close_within(Duration::ZERO).await?;
             Db::destroy(&plan.dir).await?;
-            *db = Db::open(&plan.dir).await?;
+            *db = Db::open_with(&plan.dir, options.clone()).await?;
         }
         let start = Instant::now();
         let Tally { operations, found } = measure(db, plan, workload, seed).await?;

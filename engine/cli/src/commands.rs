@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::CommandFactory;
 use ebbdb::Db;
 
-use crate::arguments::{Command, Directory, Operator, Place};
+use crate::arguments::{Arguments, Command, Directory, Operator, Place};
 use crate::formats::Dialect;
-use crate::session::{Access, Outcome, Session, no_keyspace, unless};
+use crate::session::{Access, KEY_VARIABLE, Outcome, Session, no_keyspace, unless};
 use crate::spelling::Spelling;
-use crate::{bench, changes, load, pairs, scan, stats};
+use crate::{backups, bench, changes, key_file, load, pairs, scan, stats};
 
 pub async fn run(command: Command, session: &mut Session) -> Result<Outcome> {
     let interrupted = session.interrupted.clone();
@@ -22,6 +22,7 @@ pub async fn run(command: Command, session: &mut Session) -> Result<Outcome> {
             | Command::ExportLeveldb { .. }
             | Command::Bench(_)
             | Command::Changes(_)
+            | Command::Backup(_)
     );
     let work = dispatch(command, session);
     if stops_itself { work.await } else { unless(interrupted, work).await }
@@ -32,6 +33,7 @@ async fn dispatch(command: Command, session: &mut Session) -> Result<Outcome> {
         Command::Get { key, deadlines } => return pairs::get(session, &key, deadlines).await,
         Command::Inspect { file } => return inspect(session, &file).await,
         Command::Verify(Directory { dir }) => return verify(session, &dir).await,
+        Command::VerifyBackups(backups) => return backups::verify(session, &backups).await,
         Command::Put { key, value } => pairs::put(session, &key, &value).await?,
         Command::Delete(key) => pairs::delete(session, &key).await?,
         Command::DeleteRange { pairs, bounds, all } => {
@@ -53,8 +55,9 @@ async fn dispatch(command: Command, session: &mut Session) -> Result<Outcome> {
         }
         Command::Stats { directory, json } => stats::show(session, &directory.dir, json).await?,
         Command::Repair { directory, merge_operator } => {
+            let options = Operator::add(merge_operator, session.options()?);
             session.show_progress("repairing", "");
-            let repair = Db::repair_with(&directory.dir, Operator::options(merge_operator)).await?;
+            let repair = Db::repair_with(&directory.dir, options).await?;
             session.print(repair).await?;
         }
         Command::Compact(Directory { dir }) => compact(session, &dir).await?,
@@ -62,8 +65,17 @@ async fn dispatch(command: Command, session: &mut Session) -> Result<Outcome> {
             session.show_progress("copying", "");
             session.open(&directory.dir, Access::Read).await?.checkpoint(dst).await?;
         }
+        Command::Backup(plan) => backups::back_up(session, &plan).await?,
+        Command::ListBackups { backups, json } => backups::list(session, &backups, json).await?,
+        Command::PruneBackups { backups, keeping, abandoned_after } => {
+            backups::prune(session, &backups, &keeping, abandoned_after).await?
+        }
+        Command::Restore(plan) => backups::restore(session, &plan).await?,
+        Command::ChangeKey { directory, new_key_file } => {
+            change_key(session, &directory.dir, new_key_file.as_deref()).await?
+        }
         Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Command::command(), "ebbdb", &mut session.output)
+            clap_complete::generate(shell, &mut Arguments::command(), "ebbdb", &mut session.output)
         }
         Command::Load { pairs, layout, deadlines, file } => {
             load::load(session, &pairs, Dialect::new(&pairs, &layout, deadlines)?, file).await?
@@ -83,13 +95,13 @@ async fn report(session: &mut Session, text: String, damage: &[ebbdb::Damage]) -
 }
 
 async fn inspect(session: &mut Session, file: &Path) -> Result<Outcome> {
-    let inspection = Db::inspect(file).await?;
+    let inspection = Db::inspect_with(file, session.options()?).await?;
     report(session, inspection.to_string(), &inspection.damage).await
 }
 
 async fn verify(session: &mut Session, dir: &Path) -> Result<Outcome> {
     session.show_progress("verifying", "");
-    let found = Db::verify(dir).await?;
+    let found = Db::verify_with(dir, session.options()?).await?;
     let text = found.damage.iter().map(|damage| format!("{damage}\n")).collect();
     let outcome = report(session, text, &found.damage).await?;
     let verdict = match found.damage.len() {
@@ -113,8 +125,26 @@ async fn compact(session: &mut Session, dir: &Path) -> Result<()> {
     Ok(())
 }
 
+async fn change_key(session: &mut Session, dir: &Path, new_key_file: Option<&Path>) -> Result<()> {
+    const NEW_KEY_VARIABLE: &str = "EBBDB_NEW_KEY";
+    let old = session.key()?.ok_or_else(|| anyhow!(
+        "give the present key with --key-file or {KEY_VARIABLE}; to encrypt a database that has none, load its dump into a new one"
+    ))?;
+    let new = key_file::read(new_key_file, NEW_KEY_VARIABLE)?
+        .ok_or_else(|| anyhow!("give the new key with --new-key-file or {NEW_KEY_VARIABLE}"))?;
+    anyhow::ensure!(old != new, "the new key is the same as the present one");
+    let (old, new) = (key_file::bytes(&old), key_file::bytes(&new));
+    let options = session.options_without_key()?.encryption_key(new).previous_encryption_key(old);
+    session.open_with(dir, Access::Write, options).await?;
+    session.tell("the key is changed; checkpoints and backups from before still need the old one");
+    Ok(())
+}
+
 async fn import(session: &mut Session, src: &Path, dir: &Path) -> Result<()> {
-    let report = ebbdb_leveldb::import_with(src, dir, session.count_pairs("importing")).await?;
+    let options = session.options()?;
+    let report =
+        ebbdb_leveldb::import_with_options(src, dir, options, session.count_pairs("importing"))
+            .await?;
     report.warnings.iter().for_each(|warning| session.tell(format!("warning: {warning}")));
     session.tell(format!("pairs imported: {}", report.pairs));
     Ok(())

@@ -3,6 +3,7 @@
 // Imports point down this list.
 mod commands;
 
+mod backups;
 mod bench;
 mod changes;
 mod load;
@@ -16,6 +17,7 @@ mod session;
 
 mod advice;
 mod arguments;
+mod key_file;
 
 mod spelling;
 
@@ -26,14 +28,14 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::arguments::Command;
+use crate::arguments::Arguments;
 use crate::session::{Outcome, Session, tell};
 
 /// A job on a stalled pipe never ends, and all others end sooner.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
-    match run(Command::parse()) {
+    match run(Arguments::parse()) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Negative) => ExitCode::from(1),
         Err(error)
@@ -53,10 +55,10 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<Outcome> {
+fn run(Arguments { command, storage }: Arguments) -> Result<Outcome> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
-        let mut session = Session::start()?;
+        let mut session = Session::start(storage)?;
         let outcome = commands::run(command, &mut session).await;
         let ended = session.end().await;
         outcome.and_then(|outcome| ended.map(|()| outcome))

@@ -7,14 +7,17 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use ebbdb::{Db, Error, Keyspace, Options};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::io::{AsyncWriteExt, Stdout};
 use tokio_util::sync::CancellationToken;
 
-use crate::arguments::{Operator, Place};
+use crate::arguments::{Compression, Operator, Place, Storage};
+use crate::key_file::{self, Key};
 use crate::spelling::harmless;
+
+pub const KEY_VARIABLE: &str = "EBBDB_KEY";
 
 const OUTPUT_BYTES: usize = 256 << 10;
 const NAMES_SHOWN_MAX: usize = 5;
@@ -44,6 +47,7 @@ pub fn no_keyspace(name: &str, dir: &Path) -> anyhow::Error {
 }
 
 pub struct Session {
+    storage: Storage,
     db: Option<Db>,
     /// What waits to go to standard output.
     pub output: Vec<u8>,
@@ -53,7 +57,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start() -> Result<Self> {
+    pub fn start(storage: Storage) -> Result<Self> {
         let interrupted = CancellationToken::new();
         let (signal, guard) = (signal()?, interrupted.clone().drop_guard());
         tokio::spawn(async {
@@ -61,6 +65,7 @@ impl Session {
             drop(guard);
         });
         Ok(Self {
+            storage,
             db: None,
             output: Vec::new(),
             stdout: tokio::io::stdout(),
@@ -69,18 +74,51 @@ impl Session {
         })
     }
 
+    /// Ask once only, since the file may be a pipe.
+    pub fn key(&self) -> Result<Option<Key>> {
+        key_file::read(self.storage.key_file.as_deref(), KEY_VARIABLE)
+    }
+
+    /// What the flags and the environment ask for. Ask once only, as for the key.
+    pub fn options(&self) -> Result<Options> {
+        let options = self.options_without_key()?;
+        Ok(self.key()?.iter().map(key_file::bytes).fold(options, Options::encryption_key))
+    }
+
+    pub fn options_without_key(&self) -> Result<Options> {
+        let options = Options::default();
+        match (self.storage.compression, self.storage.zstd_level) {
+            (None, None) => Ok(options),
+            (Some(Compression::None), None) => Ok(options.compression(ebbdb::Compression::None)),
+            (Some(Compression::Lz4), None) => Ok(options.compression(ebbdb::Compression::Lz4)),
+            (Some(Compression::None | Compression::Lz4), Some(_)) => {
+                bail!("--zstd-level goes only with --compression zstd")
+            }
+            #[cfg(feature = "zstd")]
+            (_, level) => Ok(level
+                .into_iter()
+                .fold(options.compression(ebbdb::Compression::Zstd), Options::zstd_level)),
+            #[cfg(not(feature = "zstd"))]
+            _ => bail!("this build has no zstd; build it with the feature `zstd`"),
+        }
+    }
+
     /// The session closes it.
     pub async fn open(&mut self, dir: &Path, access: Access) -> Result<Db> {
+        self.open_with(dir, access, self.options()?).await
+    }
+
+    pub async fn open_with(&mut self, dir: &Path, access: Access, options: Options) -> Result<Db> {
         let open = |options: Options| {
             let options = options.read_only(access == Access::Read);
             Db::open_with(dir, options.create_if_missing(access == Access::Create))
         };
-        let mut opened = open(Options::default()).await;
+        let mut opened = open(options.clone()).await;
         // Stored operands need their operator, and only an open tells which that is.
         for options in [
-            Operator::options(Some(Operator::Counter)),
-            Operator::options(Some(Operator::Append)),
-            Options::default().require_merge_operator(false),
+            Operator::add(Some(Operator::Counter), options.clone()),
+            Operator::add(Some(Operator::Append), options.clone()),
+            options.require_merge_operator(false),
         ] {
             if matches!(opened, Err(Error::Incompatible { .. })) {
                 opened = open(options).await;
@@ -114,10 +152,18 @@ impl Session {
 
     /// Shows on a terminal that work is going on, with a count of `unit` unless that is empty.
     pub fn show_progress(&mut self, work: &'static str, unit: &str) -> ProgressBar {
+        let count = if unit.is_empty() { String::new() } else { format!(" {{human_pos}} {unit},") };
+        self.show_count(work, &count)
+    }
+
+    pub fn show_progress_in_bytes(&mut self, work: &'static str) -> ProgressBar {
+        self.show_count(work, " {bytes} of {total_bytes},")
+    }
+
+    fn show_count(&mut self, work: &'static str, count: &str) -> ProgressBar {
         if !output_stays_here() {
             return ProgressBar::hidden();
         }
-        let count = if unit.is_empty() { String::new() } else { format!(" {{human_pos}} {unit},") };
         let style =
             ProgressStyle::with_template(&format!("{{spinner}} {{msg}}:{count} {{elapsed}}"));
         self.progress.finish_and_clear();

@@ -1,12 +1,16 @@
 //! The `ebbdb` command, as a shell runs it.
 
 mod applications;
+mod backups;
 mod changes;
+mod encryption;
 mod formats;
 mod keys;
 mod loading;
 mod operating;
 mod released;
+#[cfg(all(unix, feature = "s3", feature = "zstd"))]
+mod s3;
 #[cfg(unix)]
 mod terminal;
 
@@ -42,6 +46,7 @@ impl Shell {
         let program = std::env::var_os("EBBDB_COMMAND");
         let mut command = Command::new(program.unwrap_or(env!("CARGO_BIN_EXE_ebbdb").into()));
         command.args(line.split(' ')).current_dir(&self.0);
+        command.env_remove("EBBDB_KEY").env_remove("EBBDB_NEW_KEY");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -1,0 +1,148 @@
+//! Backups to a directory, and restores.
+
+use std::fs;
+
+use ebbdb::{Counter, Options};
+use ebbdb_backup::{ContinuousOptions, Location};
+use serde_json::Value;
+
+use crate::Shell;
+
+fn listed(shell: &Shell) -> Vec<Value> {
+    shell.ok("list-backups store --json").lines().map(|line| line.parse().unwrap()).collect()
+}
+
+#[test]
+fn backups_are_made_listed_verified_pruned_and_restored() {
+    let (shell, lines) = Shell::with_pairs(5000);
+    let first = shell.warns("backup db store", "backed up db-").trim().to_owned();
+    shell.ok("put db new pair");
+    shell.ok("backup ./db/ store");
+    let backups = listed(&shell);
+    assert!(
+        backups.len() == 2 && backups[0]["id"] == first && backups[0]["name"] == backups[1]["name"]
+    );
+    assert!(shell.ok("list-backups store").contains(&first));
+    shell.warns("verify-backups store", "backups: 2, no damage");
+
+    shell.ok(&format!("restore store old --backup {first}"));
+    assert_eq!(shell.ok("dump old"), lines);
+    shell.ok(&format!("restore store then --time {}", backups[0]["time"].as_str().unwrap()));
+    assert_eq!(shell.ok("dump then"), lines);
+    shell.fails("restore store old", 2, "already exists");
+
+    shell.fails("prune-backups store", 2, "--keep-last");
+    shell.warns("prune-backups store --keep-for 30d", "backups removed: 0");
+    shell.warns("prune-backups store --keep-last 1", "backups removed: 1");
+    shell.fails(&format!("restore store gone --backup {first}"), 2, "has no backup");
+    shell.ok("restore store new");
+    assert_eq!(shell.ok("dump new"), lines + "new\tpair\n");
+}
+
+#[test]
+fn two_directories_of_one_name_are_kept_apart() {
+    let shell = Shell::new();
+    for owner in ["a", "b"] {
+        shell.ok(&format!("put {owner}/Data owner {owner}"));
+        shell.ok(&format!("backup {owner}/Data store"));
+    }
+    shell.fails("restore store copy", 2, "choose one with --name: data-");
+    shell.fails("prune-backups store --keep-last 1", 2, "choose one with --name");
+    shell.fails("restore store copy --name data", 2, "only of data-");
+    let mut owners = Vec::from_iter(listed(&shell).iter().map(|backup| {
+        let name = backup["name"].as_str().unwrap();
+        shell.ok(&format!("restore store {name} --name {name}"));
+        shell.ok(&format!("get {name} owner"))
+    }));
+    owners.sort();
+    assert_eq!(owners, ["a\n", "b\n"]);
+}
+
+#[test]
+fn mistakes_are_explained_and_create_nothing() {
+    let (shell, _) = Shell::with_pairs(1);
+    for (line, message) in [
+        ("backup typo store", "no database"),
+        ("backup db store --name Orders", "cannot be a name"),
+        ("backup db store --follow", "retains no changes"),
+        ("backup db http://127.0.0.1:1/bucket", "AWS_ENDPOINT"),
+        #[cfg(not(feature = "s3"))]
+        ("backup db s3://bucket", "the feature `s3`"),
+        ("list-backups store", "no backups at store"),
+        ("verify-backups store", "no backups at store"),
+        ("restore store new", "no backups at store"),
+        ("restore store new --time 2031-05-04T12:00:00", "and a zone"),
+        ("restore store new --commit 12-ab", "not a position"),
+        ("restore store new --commit 1 --backup 1", "cannot be used with"),
+        ("prune-backups store --keep-for 30", "unit"),
+        ("prune-backups store --keep-last 0", "--keep-last"),
+    ] {
+        shell.fails(line, 2, message);
+    }
+    assert_eq!(fs::read_dir(shell.path("")).unwrap().count(), 1);
+}
+
+#[test]
+fn damage_fails_a_verification_and_a_restore() {
+    let (shell, _) = Shell::with_pairs(100);
+    shell.ok("backup db store --name db");
+    let chunk = fs::read_dir(shell.path("store/db/chunks")).unwrap().next().unwrap().unwrap();
+    let mut bytes = fs::read(chunk.path()).unwrap();
+    bytes[0] ^= 1;
+    fs::write(chunk.path(), bytes).unwrap();
+    let ran = shell.feed("verify-backups store", "");
+    assert!(ran.status == 1 && ran.out.contains(chunk.file_name().to_str().unwrap()), "{ran:?}");
+    shell.fails("restore store new", 2, "ebbdb verify-backups");
+    shell.fails("dump new", 2, "unfinished");
+}
+
+#[tokio::test]
+async fn a_restore_stops_at_a_commit_and_asks_for_the_merge_operator() {
+    let shell = Shell::new();
+    let db = shell.open(Options::default().retain_changes(1 << 20).merge_operator(Counter)).await;
+    let repository = Location::from_path(shell.path("store")).unwrap().repository("db").unwrap();
+    let continuous =
+        repository.back_up_continuously(&db, ContinuousOptions::default()).await.unwrap();
+    continuous.flush().await.unwrap();
+    db.put("k", "first").await.unwrap();
+    let first = db.position();
+    db.put("k", "second").await.unwrap();
+    db.merge("count", 1i64.to_le_bytes()).await.unwrap();
+    let last = continuous.stop().await.unwrap().to_string();
+    assert!(shell.ok("list-backups store").contains(&last));
+
+    for target in [first.to_string(), first.commit().to_string()] {
+        assert_eq!(
+            shell.ok(&format!("restore store {target} --commit {target}")).trim(),
+            first.to_string()
+        );
+        assert_eq!(shell.ok(&format!("dump {target}")), "k\tfirst\n");
+    }
+    shell.fails("restore store new", 2, "--merge-operator counter");
+    assert_eq!(shell.ok("restore store new --merge-operator counter").trim(), last);
+    assert_eq!(shell.ok("get new --hex 636f756e74"), "0100000000000000\n");
+
+    // Operands that are already in the files need no operator.
+    repository.back_up(&db).await.unwrap();
+    shell.ok("restore store newer");
+    assert_eq!(shell.ok("get newer --hex 636f756e74"), "0100000000000000\n");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_backup_follows_another_process_until_it_is_stopped() {
+    use std::io::{BufRead, BufReader};
+
+    let shell = Shell::new();
+    let db = shell.open(Options::default().retain_changes(1 << 20)).await;
+    let mut child = shell.start("backup db store --follow");
+    let mut messages = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(messages.next().unwrap().contains("following"));
+    db.put("k", "last").await.unwrap();
+    let signal = format!("kill -TERM {}", child.id());
+    assert!(std::process::Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    assert!(messages.next().unwrap().ends_with(&db.position().to_string()));
+    assert!(child.wait().unwrap().success());
+    shell.ok("restore store new");
+    assert_eq!(shell.ok("dump new"), "k\tlast\n");
+}
