@@ -1,5 +1,6 @@
 //! A task that makes random calls, abandons some of them, and records what it sees.
 
+mod backups;
 mod copies;
 mod keyspaces;
 mod reads;
@@ -15,6 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use ebbdb::{Db, Error, Result};
+use ebbdb_backup::Repository;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
@@ -53,6 +55,8 @@ enum Action {
     Checkpoint,
     ReadBesideWriter,
     Verify,
+    BackUp,
+    BackUpContinuously,
 }
 
 /// How often each action is taken, before a client's own bias.
@@ -79,6 +83,8 @@ const WEIGHTS: &[(Action, usize)] = &[
     (Action::Checkpoint, 1),
     (Action::ReadBesideWriter, 1),
     (Action::Verify, 1),
+    (Action::BackUp, 2),
+    (Action::BackUpContinuously, 2),
 ];
 
 pub(super) struct Client {
@@ -87,6 +93,7 @@ pub(super) struct Client {
     session: Arc<Session>,
     world: Arc<World>,
     registry: Arc<Mutex<Registry>>,
+    repository: Repository,
     /// The keyspaces that the current action uses.
     spaces_in_use: Vec<Space>,
     rng: Rng,
@@ -116,6 +123,7 @@ impl Client {
             session: Arc::clone(session),
             world: Arc::clone(&session.world),
             registry: Arc::clone(registry),
+            repository: backups::new_repository(),
             spaces_in_use: Vec::new(),
             patience: None,
             rng: rng.fork(),
@@ -184,6 +192,8 @@ impl Client {
             Action::Checkpoint => self.checkpoint().await,
             Action::ReadBesideWriter => self.read_beside_writer().await,
             Action::Verify => self.verify().await,
+            Action::BackUp => Box::pin(self.back_up()).await,
+            Action::BackUpContinuously => Box::pin(self.back_up_continuously()).await,
         }
     }
 
