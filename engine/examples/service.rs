@@ -116,7 +116,7 @@ async fn log_failures(db: Db) {
 /// A readiness probe. An unready service gets no writes that could find the cause gone, so this looks.
 async fn ready(State(db): State<Db>) -> Result<&'static str, (StatusCode, String)> {
     match db.health() {
-        Health::Working | Health::Stalled { .. } => Ok(()),
+        Health::Working | Health::Stalled { .. } | Health::Degraded { .. } => Ok(()),
         _ => db.resume().await,
     }
     .map(|()| "ready")

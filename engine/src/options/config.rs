@@ -315,8 +315,14 @@ impl Config {
     /// Refuses what is at `path` if its operands need another operator.
     pub fn check_operator(&self, stored: &str, path: &Path) -> Result<()> {
         let given = match (self.operator.name(), &self.missing_operator) {
-            // With none stored, the operands are those of keyspaces that have their own.
-            (given, _) if given == stored || stored.is_empty() => return Ok(()),
+            (given, _) if given == stored => return Ok(()),
+            // Its name would be stored, and then be required for operands that are not its own.
+            (given, _) if stored.is_empty() => {
+                let reason = format!(
+                    "it was written with no merge operator but those of keyspaces, and holds their operands; compact those keyspaces before setting {given:?} for all"
+                );
+                return Err(Error::Incompatible { path: path.to_owned(), reason });
+            }
             ("", Some(name)) => {
                 name.get_or_init(|| stored.to_owned());
                 return Ok(());

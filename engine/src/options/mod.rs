@@ -218,7 +218,8 @@ impl Options {
 
     /// Whether a database that holds merge operands refuses to open with no operator set. Default:
     /// `true`. With `false`, for tools that cannot have the operator, the operands are kept and reading
-    /// their keys fails with [`Error::Merge`].
+    /// their keys fails with [`Error::Merge`]. Keyspaces then keep the operators that they have of their
+    /// own, and [`Counter`](crate::Counter) and [`Append`](crate::Append) work there unasked.
     pub fn require_merge_operator(self, require_merge_operator: bool) -> Self {
         Self { require_merge_operator, ..self }
     }

@@ -8,21 +8,26 @@ use std::sync::Arc;
 
 use super::catalog::Keyspaces;
 use crate::encoding::key::KeyspaceId;
-use crate::encoding::operator::Operator;
+use crate::encoding::operator::{Append, Counter, Operator};
 use crate::error::{Error, Result};
 use crate::options::{Bindings, Config, KeyspaceOptions, OperatorNames};
 use crate::version::super_version::SuperVersion;
 
+/// The operator of that name: one that is given to any keyspace, or else one that comes with ebbdb.
+fn find_operator(config: &Config, name: &str) -> Operator {
+    let given =
+        config.keyspaces.given.values().flat_map(|own| &own.operator).chain([&config.operator]);
+    let mut known = given.cloned().chain([Operator::new(Counter), Operator::new(Append)]);
+    known.find(|operator| operator.name() == name).unwrap_or_else(|| Operator::Missing(name.into()))
+}
+
 /// For replay, which knows no keyspace's name yet: binds the stored operators, found by their own names.
 pub(crate) fn bind_stored(config: &Config, stored: &OperatorNames) {
-    let given = config.keyspaces.given.values().flat_map(|own| &own.operator);
-    let (given, mut bindings) = (given.chain([&config.operator]), Bindings::new());
-    for (id, name) in stored {
-        let found = given.clone().find(|operator| operator.name() == name).cloned();
-        let operator = Some(found.unwrap_or_else(|| Operator::Missing(name.as_str().into())));
-        bindings.insert(*id, Arc::new(KeyspaceOptions { operator, ..KeyspaceOptions::default() }));
-    }
-    config.keyspaces.set(bindings);
+    let options = |name| KeyspaceOptions {
+        operator: Some(find_operator(config, name)),
+        ..KeyspaceOptions::default()
+    };
+    config.keyspaces.set(stored.iter().map(|(id, name)| (*id, options(name).into())).collect());
 }
 
 /// Binds every keyspace. Fails if that would give stored operands to another operator.
@@ -37,9 +42,9 @@ pub(crate) fn bind_all(
         let mut options = config.keyspaces.given.get(name).cloned();
         let given = config.operator_given_to(name).name();
         let needed = stored.get(&id).map_or(config.operator.name(), String::as_str);
-        let is_lacking = given.is_empty() && !config.requires_operator();
-        if needed != given && is_lacking {
-            options.get_or_insert_default().operator = Some(Operator::Missing(needed.into()));
+        let has_own = options.as_ref().is_some_and(|own| own.operator.is_some());
+        if stored.contains_key(&id) && !has_own && !config.requires_operator() {
+            options.get_or_insert_default().operator = Some(find_operator(config, needed));
         } else if needed != given && !needed.is_empty() && may_hold_operands(tree, id) {
             let given = if given.is_empty() { "none".to_owned() } else { format!("{given:?}") };
             let reason = format!(
@@ -69,9 +74,12 @@ pub(crate) fn rebind(config: &Config, id: KeyspaceId, name: Option<&str>) {
     if old.is_none() && options.is_none() {
         return;
     }
-    let missing = old.and_then(|old| old.operator.clone()).filter(|old| !old.is_set());
-    if name.is_some() && missing.is_some() {
-        options.get_or_insert_default().operator = missing;
+    // A tool has no options, and leaves the keyspace the operator that it has.
+    if let Some(kept) = old
+        .and_then(|old| old.operator.clone())
+        .filter(|_| name.is_some() && !config.requires_operator())
+    {
+        options.get_or_insert_default().operator.get_or_insert(kept);
     }
     let mut bindings = Bindings::clone(&config.keyspaces.all());
     bindings.remove(&id);

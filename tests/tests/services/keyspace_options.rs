@@ -76,8 +76,9 @@ fn its_operands_never_meet_another_operator() {
         }
         let tool = sim.open_with(small().require_merge_operator(false)).await;
         let counts = tool.keyspace("counts").await.unwrap();
+        assert_eq!(number(counts.get("k").await.unwrap()), 3);
         counts.compact_range(..).await.unwrap();
-        assert_fails!(counts.get("k").await, Error::Merge { .. });
+        assert_fails!(tool.get("k").await, Error::Merge { .. });
         tool.close().await.unwrap();
 
         let db = sim.open_with(counting()).await;
@@ -88,6 +89,31 @@ fn its_operands_never_meet_another_operator() {
         assert_eq!(format_version(&sim), 2);
         assert_counts(&sim.open_with(appending()).await).await;
         assert_eq!(format_version(&sim), 1);
+    });
+}
+
+#[test]
+fn a_tool_that_tries_operators_in_turn_leaves_the_service_able_to_open() {
+    run(async || {
+        let (sim, service) =
+            (Sim::new(0), small().keyspace("counts", own().merge_operator(Counter)));
+        let db = sim.open_with(service.clone()).await;
+        let counts = db.keyspace("counts").await.unwrap();
+        counts.put("k", ONE).await.unwrap();
+        db.flush().await.unwrap();
+        counts.merge("k", ONE).await.unwrap();
+        db.close().await.unwrap();
+
+        for guess in [small(), small().merge_operator(Append), small().merge_operator(Counter)] {
+            assert_fails!(sim.try_open(guess).await, Error::Incompatible { .. });
+        }
+        let tool = sim.open_with(small().require_merge_operator(false)).await;
+        tool.rename_keyspace("counts", "aside").await.unwrap();
+        assert_eq!(number(tool.keyspace("aside").await.unwrap().get("k").await.unwrap()), 2);
+        tool.rename_keyspace("aside", "counts").await.unwrap();
+        tool.close().await.unwrap();
+        let counts = sim.open_with(service).await.keyspace("counts").await.unwrap();
+        assert_eq!(number(counts.get("k").await.unwrap()), 2);
     });
 }
 
