@@ -11,6 +11,12 @@ use crate::error::{Error, Result};
 
 /// Deadlines.
 impl Keyspace {
+    /// When a value expires that is put with no word on that: see
+    /// [`KeyspaceOptions::default_ttl`](crate::KeyspaceOptions::default_ttl).
+    #[inline]
+    pub fn default_expiry(&self) -> Expiry {
+        self.engine.default_expiry(&self.space)
+    }
     /// Sets `key` to `value` until `expiry`: a time to live, a deadline, or never.
     /// For errors and cancelling, see [`write`](Self::write).
     pub async fn put_with_expiry(

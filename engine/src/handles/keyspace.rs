@@ -72,8 +72,7 @@ impl Keyspace {
         key: impl AsRef<[u8]> + Send,
         value: impl AsRef<[u8]> + Send,
     ) -> Result<()> {
-        let action =
-            Action::put(key.as_ref(), value.as_ref(), self.engine.default_expiry(&self.space));
+        let action = Action::put(key.as_ref(), value.as_ref(), self.default_expiry());
         self.perform(action).await
     }
 
@@ -240,13 +239,7 @@ impl Keyspace {
         new: Option<&[u8]>,
     ) -> Result<bool> {
         let key = key.as_ref();
-        self.compare_and_swap_with_expiry(
-            key,
-            expected,
-            new,
-            self.engine.default_expiry(&self.space),
-        )
-        .await
+        self.compare_and_swap_with_expiry(key, expected, new, self.default_expiry()).await
     }
 
     /// Writes pairs with strictly ascending keys straight into tables, and commits them as one
@@ -267,7 +260,7 @@ impl Keyspace {
         V: AsRef<[u8]> + Send,
         E: From<Error> + Send,
     {
-        let expiry = self.engine.default_expiry(&self.space);
+        let expiry = self.default_expiry();
         self.start_ingest().run(pairs, move |(key, value)| (key, value, expiry)).await.map(Commit)
     }
 

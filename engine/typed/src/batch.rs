@@ -42,7 +42,7 @@ impl Batch {
         key: impl AsKey<K>,
         value: &V,
     ) -> &mut Self {
-        self.put_with_expiry(keyspace, key, value, Expiry::Never)
+        self.put_with_expiry(keyspace, key, value, keyspace.records.keyspace().default_expiry())
     }
 
     /// Sets `key` to `value` in `keyspace` until `expiry`.

@@ -48,7 +48,7 @@ macro_rules! writes {
     () => {
         /// Sets `key` to `value`.
         pub async fn put(&self, key: impl AsKey<K> + Send, value: &V) -> Result<()> {
-            self.put_with_expiry(key, value, Expiry::Never).await
+            self.put_with_expiry(key, value, self.records.keyspace().default_expiry()).await
         }
 
         /// Sets `key` to `value` until `expiry`: a time to live, a deadline, or never. Its index
@@ -215,7 +215,9 @@ impl<K: Key, V: Send + Sync, C: Codec<V>> TypedTransaction<K, V, C> {
         key: impl AsKey<K> + Send + Sync,
         value: &V,
     ) -> Result<()> {
-        self.put_with_expiry(&key, value, self.expiry(&key).await?.unwrap_or_default()).await
+        let expiry =
+            self.expiry(&key).await?.unwrap_or_else(|| self.records.keyspace().default_expiry());
+        self.put_with_expiry(&key, value, expiry).await
     }
 
     /// Changes when the record expires, and returns whether there is one.

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::ops::Bound::Excluded;
 use std::sync::{Arc, Weak};
 
-use ebbdb::{Db, Keyspace, Prefix, Transaction, WriteBatch};
+use ebbdb::{Db, Expiry, Keyspace, Prefix, Transaction, WriteBatch};
 use parking_lot::Mutex;
 
 use crate::codec::{Codec, Postcard};
@@ -163,7 +163,7 @@ impl<K: Key, V: 'static, C: Codec<V>> Schema<K, V, C> {
             None if keyspace.first().await?.is_some() => {
                 Err(self.mismatch("untyped data".to_owned(), declared))
             }
-            None => Ok(keyspace.put(TYPES_KEY, declared).await?),
+            None => Ok(keyspace.put_with_expiry(TYPES_KEY, declared, Expiry::Never).await?),
         }
     }
 
@@ -214,7 +214,9 @@ async fn build(records: &Records, index: &Definition) -> Result<()> {
     while let Some(bounds) = rest {
         rest = keyspace.transact(|txn| build_some(records, index, txn, bounds.clone())).await?;
     }
-    Ok(keyspace.put(layout::listing_key(&index.name), &*index.kind).await?)
+    Ok(keyspace
+        .put_with_expiry(layout::listing_key(&index.name), &*index.kind, Expiry::Never)
+        .await?)
 }
 
 /// Indexes the first records within `bounds`, and returns the bounds of the others.

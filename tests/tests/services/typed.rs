@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
 use std::time::{Duration, SystemTime};
 
-use ebbdb::{Db, Fault};
+use ebbdb::{Db, Expiry, Fault, KeyspaceOptions};
 use ebbdb_tests::*;
 use ebbdb_typed::{Batch, Error, Event, Index, Json, Key, Schema, TypedKeyspace};
 use futures_util::TryStreamExt;
@@ -280,5 +280,29 @@ fn indexes_stay_exact_through_contention_expiry_and_power_losses() {
                 db.close().await.unwrap_err();
             }
         }
+    });
+}
+
+#[test]
+fn records_and_their_index_entries_take_the_default_time_to_live() {
+    run_paused(async || {
+        let db = Sim::new(0)
+            .open_with(small().keyspace("users", KeyspaceOptions::default().default_ttl(MINUTE)))
+            .await;
+        let users = indexed(&db).await.unwrap();
+        users.put(1, &user("a", &[])).await.unwrap();
+        users.put_keeping_deadline(2, &user("b", &[])).await.unwrap();
+        Batch::new().put(&users, 3, &user("c", &[])).commit(&db).await.unwrap();
+        users.put_with_expiry(4, &user("d", &[]), Expiry::Never).await.unwrap();
+        tokio::time::advance(2 * MINUTE).await;
+
+        drop(users);
+        assert!(
+            Schema::<String, User>::new("users").open(&db).await.is_err(),
+            "its types have expired"
+        );
+        let users = indexed(&db).await.unwrap();
+        assert_eq!(keys(users.iter()).await, [4]);
+        users.put(5, &user("a", &[])).await.unwrap();
     });
 }
