@@ -106,7 +106,10 @@ impl Kind {
             Self::Encrypted => options.encryption_key(KEY),
             Self::Zstd => zstd(options).block_size(512),
             Self::Reversed => options.compression(Compression::None).comparator(Reversed),
-            Self::Dictionary => zstd(options).memory_budget(64 << 20).large_value_size(1 << 10),
+            // Each entry fills a block.
+            Self::Dictionary => {
+                zstd(options).memory_budget(64 << 20).block_size(64).large_value_size(1 << 10)
+            }
             Self::Partitions => options,
         }
     }
