@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The store failed a request, after any retries of its own.
-    #[error("cannot {operation} {object}: {cause}")]
+    #[error("cannot {operation} {object}: {}", with_root(cause))]
     #[non_exhaustive]
     Store {
         /// What was tried, such as `"read"`.
@@ -69,6 +69,15 @@ pub enum Error {
     /// ebbdb failed.
     #[error(transparent)]
     Db(#[from] ebbdb::Error),
+}
+
+/// A store's message may leave out the system's, such as that a connection was refused.
+fn with_root(cause: &object_store::Error) -> String {
+    let chain =
+        std::iter::successors(Some(cause as &dyn std::error::Error), |error| error.source());
+    let (message, root) =
+        (cause.to_string(), chain.last().map(ToString::to_string).unwrap_or_default());
+    if message.contains(&root) { message } else { format!("{message}: {root}") }
 }
 
 impl Error {

@@ -166,9 +166,10 @@ fn resolve(path: &FilePath) -> io::Result<PathBuf> {
 
 #[cfg(feature = "s3")]
 mod s3 {
+    use object_store::ClientConfigKey;
     use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 
-    use super::{Arc, Error, ObjectStore, Result};
+    use super::{Arc, Error, ObjectStore, Result, Url};
 
     pub fn is_setting(name: &str) -> bool {
         name.parse::<AmazonS3ConfigKey>().is_ok()
@@ -181,13 +182,53 @@ mod s3 {
         let invalid = |cause| Error::invalid(format!("the settings for S3 are bad: {cause}"));
         let mut builder = AmazonS3Builder::new();
         for (name, value) in settings {
-            builder = builder.with_config(name.as_ref().parse().map_err(invalid)?, value);
+            let (key, value) = (name.as_ref().parse().map_err(invalid)?, value.into());
+            // The client would panic at its first request.
+            if value.contains(char::is_control) {
+                let name = name.as_ref();
+                return Err(Error::invalid(format!(
+                    "the setting {name} has a line end or another control character"
+                )));
+            }
+            builder = builder.with_config(key, value);
         }
+        check_address(&builder, bucket)?;
         #[allow(deprecated, reason = "the post-quantum provider takes minutes to compile")]
         let provider = rustls::crypto::ring::default_provider();
         // It fails only if the program has chosen a provider itself.
         _ = provider.install_default();
         Ok(Arc::new(builder.with_bucket_name(bucket).build().map_err(invalid)?))
+    }
+
+    /// The client panics at an address that is no URL, and gives no cause when it refuses plain HTTP.
+    fn check_address(builder: &AmazonS3Builder, bucket: &str) -> Result<()> {
+        let setting = |key| builder.get_config_value(&key);
+        let is_plain = |text: &str| {
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        if !is_plain(bucket) || !is_plain(&setting(AmazonS3ConfigKey::Region).unwrap_or_default()) {
+            return Err(Error::invalid(
+                "a bucket and a region have only letters, digits, '-', '_' and '.'",
+            ));
+        }
+        let Some(endpoint) =
+            setting(AmazonS3ConfigKey::S3Endpoint).or(setting(AmazonS3ConfigKey::Endpoint))
+        else {
+            return Ok(());
+        };
+        let url = Url::parse(&endpoint)
+            .ok()
+            .filter(|_| endpoint.bytes().all(|byte| byte.is_ascii_graphic()));
+        let allow_http = setting(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp));
+        match url.as_ref().map(Url::scheme) {
+            Some("http") if allow_http.is_none_or(|allows| allows == "false") => {
+                Err(Error::invalid(
+                    "the endpoint has no TLS; to use it all the same, set AWS_ALLOW_HTTP or allow_http to true",
+                ))
+            }
+            Some("http" | "https") => Ok(()),
+            _ => Err(Error::invalid("the endpoint must be a URL, as in https://host:9000")),
+        }
     }
 }
 

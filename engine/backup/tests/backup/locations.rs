@@ -40,6 +40,7 @@ async fn a_directory_is_the_same_location_by_any_path_or_url() {
 fn a_bad_url_or_name_is_refused_without_repeating_a_secret() {
     let settings = [
         ("endpoint", "http://127.0.0.1:1"),
+        ("allow_http", "true"),
         ("access_key_id", "made-up"),
         ("secret_access_key", "hunter2"),
     ];
@@ -62,6 +63,20 @@ fn a_bad_url_or_name_is_refused_without_repeating_a_secret() {
         !format!("{:?}", Location::from_url_with("s3://bucket/x", settings).unwrap())
             .contains("hunter2")
     );
+    #[cfg(feature = "s3")]
+    for (setting, message) in [
+        (("endpoint", "127.0.0.1:1"), "must be a URL"),
+        (("endpoint", "localhost:1"), "must be a URL"),
+        (("endpoint", "http://127.0.0.1:1 "), "must be a URL"),
+        (("allow_http", "false"), "AWS_ALLOW_HTTP"),
+        (("secret_access_key", "hunter2\r"), "secret_access_key has a line end"),
+        (("region", "us east"), "only letters"),
+        (("colour", "blue"), "colour"),
+    ] {
+        let refused = Location::from_url_with("s3://bucket", settings.into_iter().chain([setting]));
+        let error = refused.unwrap_err().to_string();
+        assert!(error.contains(message) && !error.contains("hunter2"), "{setting:?}: {error}");
+    }
     for name in ["", ".", "..", "a/b", "Orders", "a b", "a.", &"a".repeat(101)] {
         assert_fails!(
             Hostile::default().location().repository(name),
