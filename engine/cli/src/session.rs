@@ -115,13 +115,10 @@ impl Session {
         };
         let mut opened = open(options.clone()).await;
         // Stored operands need their operator, and only an open tells which that is.
-        for options in [
-            Operator::add(Some(Operator::Counter), options.clone()),
-            Operator::add(Some(Operator::Append), options.clone()),
-            options.require_merge_operator(false),
-        ] {
+        for operator in [Some(Operator::Counter), Some(Operator::Append), None] {
             if matches!(opened, Err(Error::Incompatible { .. })) {
-                opened = open(options).await;
+                let options = Operator::add(operator, options.clone());
+                opened = open(options.require_merge_operator(false)).await;
             }
         }
         Ok(self.db.insert(opened?).clone())
