@@ -321,6 +321,15 @@ impl Client {
         self.submit(1, size, drop).await;
     }
 
+    /// As `check_all`, for a copy of the keyspace.
+    pub async fn check_copy(&self, copy: &Keyspace) {
+        let mut model = Model::new(self.format.len);
+        model.pairs = self.model.lock().pairs.clone();
+        Self { keyspace: copy.clone(), model: Arc::new(Mutex::new(model)), ..self.clone() }
+            .check_all()
+            .await;
+    }
+
     /// Compares all pairs with the model. It is not counted.
     pub async fn check_all(&self) {
         let mut scan = self.keyspace.range(self.format.range(&ALL_KEYS));

@@ -1,5 +1,6 @@
 //! The workloads. A shape picks its variation and returns the workload, which knows no bound.
 
+mod backups;
 mod crowds;
 mod feed;
 mod merges;
@@ -56,6 +57,9 @@ pub(super) const SHAPES: &[Shape] = &[
     Shape::new("long-transaction", crowds::long_transaction),
     Shape::new("leases", values::leases),
     Shape { retained_bytes: feed::RETAINED_BYTES, ..Shape::new("feed", feed::follower) },
+    // With more memory, chunks are hashed on the blocking pool, where nothing is counted.
+    Shape { retained_bytes: backups::RETAINED_BYTES, ..Shape::new("backups", backups::backups) }
+        .in_small_memory(),
 ];
 
 impl Shape {
