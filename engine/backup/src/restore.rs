@@ -136,8 +136,10 @@ impl Replay<'_> {
         let records = compute(body.len(), move || {
             let plain =
                 db.decrypt(body, name.to_string().as_bytes()).map_err(|error| match error {
-                    ebbdb::Error::Closed => error.into(),
-                    _ => Error::corruption(store.describe(name), error.to_string()),
+                    ebbdb::Error::InvalidArgument { .. } => {
+                        Error::corruption(store.describe(name), error.to_string())
+                    }
+                    _ => error.into(),
                 })?;
             decode_records(&name, &plain).map_err(|malformed| store.malformed(name, malformed))
         });

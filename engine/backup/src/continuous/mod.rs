@@ -124,7 +124,7 @@ impl Continuous {
     ///
     /// # Errors
     /// The next failure of the store or the database, after which the task still tries again. Or
-    /// [`ebbdb::Error::Closed`], after which it has ended.
+    /// [`ebbdb::Error::Closed`], or whatever else has ended the database, and with it the task.
     ///
     /// # Cancel safety
     /// Dropping the future does not stop the sending.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ebbdb::Db;
+use ebbdb::{Db, Health};
 use parking_lot::Mutex;
 use tokio::sync::{RwLockWriteGuard, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -59,7 +59,10 @@ impl Task {
         tokio::select! {
             biased;
             cause = runs => cause,
-            () = self.db.closed() => ebbdb::Error::Closed.into(),
+            () = self.db.closed() => match self.db.health() {
+                Health::Failed { cause, .. } => cause.into(),
+                _ => ebbdb::Error::Closed.into(),
+            },
             cause = self.keep_refreshing(), if self.options.refreshes => cause,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use ebbdb::{Db, Durability, SimFs, WriteBatch};
+use ebbdb::{Db, Durability, Fault, FileOp, SimFs, WriteBatch};
 use ebbdb_backup::{Continuous, ContinuousOptions, Error, Repository, Retention, Target};
 use tokio::time::advance;
 
@@ -345,6 +345,26 @@ async fn it_needs_a_feed_and_ends_with_its_database() {
     store.troubled(1).await;
     db.close().await.unwrap();
     assert_fails!(continuous.stop().await, Error::Db(ebbdb::Error::Closed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_ends_with_the_cause_if_its_database_dies_while_the_store_stalls() {
+    let (store, fs) = (Hostile::default(), SimFs::new(0));
+    let db = open(options_on(&fs).retain_changes(1 << 30)).await;
+    store.trouble("put", Trouble::Stall);
+    let repository = store.repository();
+    let continuous = repository.back_up_continuously(&db, Default::default()).await.unwrap();
+    // So that the task waits for the store alone, and not for the feed.
+    for key in 0..4 {
+        db.put([key], "v").await.unwrap();
+        tokio::time::sleep(SECOND).await;
+    }
+    fs.inject(Fault::panic().on(FileOp::Write).nth(1));
+    db.put("k", "v").await.unwrap_err();
+    assert_fails!(continuous.flush().await, Error::Db(ebbdb::Error::Panicked { .. }));
+    until_idle().await;
+    let error = continuous.status().error;
+    assert!(matches!(error, Some(Error::Db(ebbdb::Error::Panicked { .. }))), "{error:?}");
 }
 
 #[tokio::test]
