@@ -3,7 +3,7 @@
 //! ```text
 //! listing    bytes in a chunk u32 | files, each: name length u16, name, size u64, a chunk for each part
 //! condemned  chunks
-//! chunk      SHA-256 | its sender's number u64 and tag u32
+//! chunk      BLAKE3 hash | its sender's number u64 and tag u32
 //! ```
 
 use bytes::{Buf, BufMut};

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! backups/<id>_<time>_<bytes>_<position>                     a listing; the backup exists once it does
-//! chunks/<SHA-256>_<id of the backup that sent it>
+//! chunks/<BLAKE3>_<id of the backup that sent it>
 //! changes/<end>_<start>_<first time>_<last time>_<first|next>   a segment
 //! running/<id>                                               empty; a backup is under way
 //! condemned/<random>                                         the chunks that a prune is deleting
@@ -13,7 +13,6 @@ use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ebbdb::{Commit, Position};
-use sha2::{Digest, Sha256};
 
 /// The end of the year 9999, which every system's clock can hold.
 const MILLIS_MAX: u64 = 253_402_300_799_999;
@@ -21,7 +20,7 @@ const MILLIS_MAX: u64 = 253_402_300_799_999;
 pub(crate) type Hash = [u8; 32];
 
 pub(crate) fn hash(bytes: &[u8]) -> Hash {
-    Sha256::digest(bytes).into()
+    blake3::hash(bytes).into()
 }
 
 pub(crate) trait Name: Display + Copy + Ord + Send + Sync + 'static {
