@@ -10,7 +10,7 @@ use super::catalog::Keyspaces;
 use crate::encoding::key::KeyspaceId;
 use crate::encoding::operator::{Append, Counter, Operator};
 use crate::error::{Error, Result};
-use crate::options::{Bindings, Config, KeyspaceOptions, OperatorNames};
+use crate::options::{Bindings, Config, Decision, FilterEntry, KeyspaceOptions, OperatorNames};
 use crate::version::super_version::SuperVersion;
 
 /// The operator of that name: one that is given to any keyspace, or else one that comes with ebbdb.
@@ -19,6 +19,21 @@ fn find_operator(config: &Config, name: &str) -> Operator {
         config.keyspaces.given.values().flat_map(|own| &own.operator).chain([&config.operator]);
     let mut known = given.cloned().chain([Operator::new(Counter), Operator::new(Append)]);
     known.find(|operator| operator.name() == name).unwrap_or_else(|| Operator::Missing(name.into()))
+}
+
+/// What a repair calls a keyspace whose name is lost, with `+` after it while that is taken.
+pub(crate) fn recovered_name(id: KeyspaceId) -> String {
+    format!("recovered-{}", id.0)
+}
+
+/// Its options were lost with its name, and those of the database might misread or drop its values.
+fn recovered_options(config: &Config, operator: Option<&String>) -> Option<KeyspaceOptions> {
+    let mut options = KeyspaceOptions::default();
+    options.operator = operator.map(|name| find_operator(config, name));
+    if config.filter.is_some() {
+        options = options.compaction_filter(|_: &FilterEntry<'_>| Ok(Decision::Keep));
+    }
+    (options.operator.is_some() || options.filter.is_some()).then_some(options)
 }
 
 /// For replay, which knows no keyspace's name yet: binds the stored operators, found by their own names.
@@ -40,10 +55,13 @@ pub(crate) fn bind_all(
     let named = spaces.by_name.iter().map(|(name, space)| (space.id, name.as_str()));
     for (id, name) in named.chain([(KeyspaceId::DEFAULT, "")]) {
         let mut options = config.keyspaces.given.get(name).cloned();
-        let given = config.operator_given_to(name).name();
+        if options.is_none() && name.trim_end_matches('+') == recovered_name(id) {
+            options = recovered_options(config, stored.get(&id));
+        }
+        let own = options.as_ref().and_then(|own| own.operator.as_ref());
+        let given = own.unwrap_or(&config.operator).name();
         let needed = stored.get(&id).map_or(config.operator.name(), String::as_str);
-        let has_own = options.as_ref().is_some_and(|own| own.operator.is_some());
-        if stored.contains_key(&id) && !has_own && !config.requires_operator() {
+        if stored.contains_key(&id) && own.is_none() && !config.requires_operator() {
             options.get_or_insert_default().operator = Some(find_operator(config, needed));
         } else if needed != given && !needed.is_empty() && may_hold_operands(tree, id) {
             let given = if given.is_empty() { "none".to_owned() } else { format!("{given:?}") };

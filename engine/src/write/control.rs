@@ -161,7 +161,11 @@ impl Leader {
                     return Ok(change);
                 }
                 let config = &reads.versions.env.config;
-                if config.operator_given_to(from).name() != config.operator_given_to(to).name() {
+                // A tool leaves a keyspace the operator that it has, whatever its name.
+                let own = config.operator_of(space.id);
+                let own =
+                    if config.requires_operator() { &own } else { config.operator_given_to(from) };
+                if own.name() != config.operator_given_to(to).name() {
                     return Err(Error::invalid(format!(
                         "the keyspaces {from:?} and {to:?} have different merge operators; give both names the same"
                     )));

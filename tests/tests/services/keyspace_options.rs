@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use ebbdb::{
-    Append, Compression, Counter, Db, Error, Expiry, KeyspaceOptions, Options, WriteBatch,
+    Append, CompactionFilter, Compression, Counter, Db, Decision, Error, Expiry, FilterEntry,
+    KeyspaceOptions, Options, WriteBatch,
 };
 use ebbdb_tests::*;
 
@@ -13,6 +14,10 @@ const ONE: [u8; 8] = 1i64.to_le_bytes();
 
 fn own() -> KeyspaceOptions {
     KeyspaceOptions::default()
+}
+
+fn all(decision: Decision) -> impl CompactionFilter {
+    move |_: &FilterEntry<'_>| Ok(decision.clone())
 }
 
 fn counting() -> Options {
@@ -114,6 +119,35 @@ fn a_tool_that_tries_operators_in_turn_leaves_the_service_able_to_open() {
         tool.close().await.unwrap();
         let counts = sim.open_with(service).await.keyspace("counts").await.unwrap();
         assert_eq!(number(counts.get("k").await.unwrap()), 2);
+    });
+}
+
+#[test]
+fn one_whose_name_is_lost_keeps_its_operator_and_meets_no_filter_of_others() {
+    run(async || {
+        let keeping = own().merge_operator(Counter).compaction_filter(all(Decision::Keep));
+        let options = counting().compaction_filter(all(Decision::Drop)).keyspace("counts", keeping);
+        let sim = Sim::new(0);
+        let db = sim.open_with(options.clone()).await;
+        let counts = db.keyspace("counts").await.unwrap();
+        db.flush().await.unwrap();
+        let [names] = sim.files(TABLE).try_into().unwrap();
+        counts.merge("k", ONE).await.unwrap();
+        db.close().await.unwrap();
+        sim.fs.remove(names).unwrap();
+        assert!(
+            Db::repair_with(Sim::PATH, sim.on(options.clone())).await.unwrap().doubts_keyspaces
+        );
+
+        let db = sim.open_with(options).await;
+        let [name] = db.keyspaces().await.unwrap().try_into().unwrap();
+        let recovered = db.keyspace(&name).await.unwrap();
+        recovered.merge("k", ONE).await.unwrap();
+        db.compact_range(..).await.unwrap();
+        assert_eq!(number(recovered.get("k").await.unwrap()), 2);
+        assert_fails!(db.rename_keyspace(&name, "other").await, Error::InvalidArgument { .. });
+        db.rename_keyspace(&name, "counts").await.unwrap();
+        assert_eq!(number(db.keyspace("counts").await.unwrap().get("k").await.unwrap()), 2);
     });
 }
 

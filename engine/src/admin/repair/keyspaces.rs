@@ -16,6 +16,7 @@ use crate::encoding::order::{Direction, Order};
 use crate::encoding::span::{Cut, Side, Span};
 use crate::error::Result;
 use crate::files::ReadTier;
+use crate::read::bindings::recovered_name;
 use crate::read::catalog::{Catalog, NEXT_ID_KEY, name_key};
 use crate::read::merging_iter::MergingIter;
 use crate::table::Caching;
@@ -47,7 +48,7 @@ pub(super) fn mend_catalog(super_version: &Arc<SuperVersion>) -> Result<Names> {
         let is_dropped =
             tag.seq() < iter.range_deleted(key, ReadPoint::new(SeqNo::MAX, Time::UNREAD));
         if !is_dropped && !names.contains_key(&id) {
-            let mut name = format!("recovered-{}", id.0);
+            let mut name = recovered_name(id);
             while names.values().any(|taken| *taken == name) {
                 name.push('+');
             }
