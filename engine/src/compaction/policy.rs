@@ -133,7 +133,7 @@ fn next_compaction(state: CompactorState<'_>) -> Option<(Job, Reason)> {
     let is_urgent = has_garbage_over(planner, URGENT_GARBAGE_DIVISOR);
     let due = (by_memory(planner).into_iter().map(because(Reason::Memory)))
         .chain(is_urgent.then(|| by_garbage(state, true)).into_iter().flatten())
-        .chain(by_level_size(planner).map(because(Reason::LevelSize)))
+        .chain(by_level_size(planner).map(|(compaction, reason)| because(reason)(compaction)))
         .chain(
             std::iter::once(state)
                 .filter(|_| !is_urgent)
@@ -201,11 +201,18 @@ fn overlap_bytes(
 
 /// From the level that is furthest over its target, the neighbouring tables that are cheapest to push down:
 /// one for each job that may run.
-fn by_level_size(planner: &Planner<'_>) -> Option<Compaction> {
+fn by_level_size(planner: &Planner<'_>) -> Option<(Compaction, Reason)> {
     let Planner { version, config, .. } = *planner;
     let targets = level_targets(version, config);
+    let count_score = version.tables(0).len() as f64 / config.level0.compaction as f64;
+    // Long keys make level 0 due after each flush. If that always came first, the base level would grow
+    // without end, and be rewritten each time.
+    let memory_score = match config.level0.is_automatic {
+        true => version.level0_resident_bytes as f64 / (config.resident_bytes_max() / 2) as f64,
+        false => 0.0,
+    };
     let score = |level: usize| match (version.tables(level), targets[level]) {
-        (tables, _) if level == 0 => tables.len() as f64 / config.level0.compaction as f64,
+        _ if level == 0 => count_score.max(memory_score),
         (tables, Some(target)) => data_bytes_of(tables) as f64 / target as f64,
         // A level above the base level is to be emptied.
         (tables, None) => f64::from(!tables.is_empty()),
@@ -214,7 +221,8 @@ fn by_level_size(planner: &Planner<'_>) -> Option<Compaction> {
     let (level, _) =
         scores.filter(|(_, score)| *score >= 1.0).max_by(|a, b| a.1.total_cmp(&b.1))?;
     if level == 0 {
-        return Some(of_level0(planner));
+        let reason = if memory_score >= 1.0 { Reason::Memory } else { Reason::LevelSize };
+        return Some((of_level0(planner), reason));
     }
     let tables = version.tables(level);
     let excess_bytes = data_bytes_of(tables).saturating_sub(targets[level].unwrap_or(0));
@@ -225,17 +233,13 @@ fn by_level_size(planner: &Planner<'_>) -> Option<Compaction> {
         overlap.saturating_mul(1024) / data_bytes_of(tables)
     };
     let inputs = tables.windows(count.min(tables.len())).min_by_key(cost)?;
-    Some(planner.plan((level, level + 1), inputs))
+    Some((planner.plan((level, level + 1), inputs), Reason::LevelSize))
 }
 
-/// If open tables take too much memory: level 0, or the table with the most range tombstones, which the
-/// last level does not hold, or two small neighbours, which need fewer keys in memory as one.
+/// If open tables take too much memory: the table with the most range tombstones, which the last level
+/// does not hold, or two small neighbours, which need fewer keys in memory as one.
 fn by_memory(planner: &Planner<'_>) -> Option<Compaction> {
-    let (Planner { version, config, .. }, bytes_max) =
-        (planner, planner.config.resident_bytes_max());
-    if config.level0.is_automatic && version.level0_resident_bytes > bytes_max / 2 {
-        return Some(of_level0(planner));
-    }
+    let (version, bytes_max) = (planner.version, planner.config.resident_bytes_max());
     let upper = || version.all().filter(|(level, _)| (1..LAST_LEVEL).contains(level));
     let tombstone_bytes =
         |(_, table): &(usize, &Arc<Table>)| table.properties.range_tombstones.memory_bytes();
