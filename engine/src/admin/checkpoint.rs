@@ -20,6 +20,7 @@ use crate::files::names::{FileName, LOCK, NEW_MANIFEST, READERS, SPARE_KEY, UNFI
 use crate::lifecycle::Engine;
 use crate::lifecycle::recovery::flush_replayed;
 use crate::memtable::Memtable;
+use crate::options::Config;
 use crate::read::state::ReadState;
 use crate::status::Status;
 use crate::version::Version;
@@ -50,6 +51,7 @@ pub(crate) async fn checkpoint(engine: &Engine, path: &Path) -> Result<SeqNo> {
 
 struct Checkpoint {
     source: Arc<Env>,
+    config: Config,
     /// The version to copy. Holding it keeps its files from being deleted.
     version: Arc<Version>,
     /// What a read-only open has replayed, and could not flush.
@@ -63,11 +65,12 @@ struct Checkpoint {
 
 impl Checkpoint {
     fn of(reads: &ReadState, path: &Path) -> Result<Self> {
-        let (tree, read_point) = reads.latest()?;
+        let ((tree, read_point), config) = reads.latest_to_copy()?;
         let unflushed = tree.env.config.read_only.then(|| Arc::clone(&tree.active));
         let last_seq = unflushed.as_ref().map_or(tree.version.last_seq, |active| active.last_seq());
         Ok(Self {
             source: Arc::clone(&tree.env),
+            config,
             version: Arc::clone(&tree.version),
             time: read_point.now,
             unflushed,
@@ -158,7 +161,7 @@ impl Checkpoint {
             self.source.directory.link_or_copy(&file.file_ref.name.text(), target, check_open)?;
         }
         target.try_lock(READERS, LockMode::Exclusive)?; // Creates the file.
-        let env = Env::new(target.clone(), self.source.config.clone(), Arc::default());
+        let env = Env::new(target.clone(), self.config.clone(), Arc::default());
         env.skip_files_below(self.source.next_file());
         let version = match &self.unflushed {
             Some(memtable) => flush_replayed(&env, memtable, &self.version, self.last_seq)?,

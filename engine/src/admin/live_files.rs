@@ -78,7 +78,8 @@ impl FileSet {
 
     fn of(reads: &ReadState) -> Result<Self> {
         static OPENS: AtomicU64 = AtomicU64::new(0);
-        let ((tree, read_point), changes) = (reads.latest()?, &reads.versions.changes);
+        let (((tree, read_point), config), changes) =
+            (reads.latest_to_copy()?, &reads.versions.changes);
         let (env, version) = (&tree.env, Arc::clone(&tree.version));
         let open = *env.open_number.get_or_init(|| OPENS.fetch_add(1, Relaxed));
         let file = |name: &str, size, made| LiveFile { open, name: name.into(), size, made };
@@ -87,7 +88,7 @@ impl FileSet {
             version.files().map(|stored| file(&stored.file_ref.name.text(), stored.size, None));
         let mut files = Vec::from_iter(stored);
 
-        let mut state = ManifestState::of(&version, Vec::new(), read_point.now, &env.config);
+        let mut state = ManifestState::of(&version, Vec::new(), read_point.now, &config);
         let mut last_seq = version.last_seq;
         if env.config.read_only && !tree.active.is_empty() {
             (last_seq, state.has_touches) = (tree.active.last_seq(), true);

@@ -96,7 +96,7 @@ impl Scheduler {
     }
 
     /// Asks the leader to flush every write so far, and returns the last one's number.
-    pub(super) fn request_flush(&self) -> u64 {
+    pub fn request_flush(&self) -> u64 {
         let target = self.versions.visible().0;
         if self.flush.wanted.fetch_max(target, SeqCst) < target {
             self.wake_leader();

@@ -85,6 +85,15 @@ impl KeyspaceConfigs {
         self.bound.store((!bindings.is_empty()).then(|| bindings.into()));
     }
 
+    /// A copy that later changes do not reach, with `earlier` for the keyspaces that have none by now.
+    pub fn frozen(&self, earlier: &Bindings) -> Self {
+        let (mut bindings, frozen) =
+            (earlier.clone(), Self { given: Arc::clone(&self.given), bound: Arc::default() });
+        bindings.extend(Bindings::clone(&self.all()));
+        frozen.set(bindings);
+        frozen
+    }
+
     pub fn operator_names(&self) -> OperatorNames {
         let name = |own: &KeyspaceOptions| Some(own.operator.as_ref()?.name().to_owned());
         self.all().iter().filter_map(|(id, own)| Some((*id, name(own)?))).collect()

@@ -17,6 +17,7 @@ use crate::encoding::operator::Value;
 use crate::encoding::span::Span;
 use crate::error::{Error, Result};
 use crate::jobs::CallerJobs;
+use crate::options::Config;
 use crate::status::Status;
 use crate::version::dead_runs::DeadRuns;
 use crate::version::set::VersionSet;
@@ -59,6 +60,14 @@ impl ReadState {
     #[inline]
     pub fn latest(&self) -> Result<ReadView> {
         self.view_at(|| self.now())
+    }
+
+    /// For a copy of the latest state, with the options of its keyspaces, which may be dropped meanwhile.
+    pub fn latest_to_copy(&self) -> Result<(ReadView, Config)> {
+        let mut config = self.versions.env.config.clone();
+        let (earlier, view) = (config.keyspaces.all(), self.latest()?);
+        config.keyspaces = config.keyspaces.frozen(&earlier);
+        Ok((view, config))
     }
 
     /// For a get of the latest state, at the last time that anyone was told. Reading the clock costs as

@@ -31,6 +31,9 @@ use crate::table::NewTable;
 use crate::version::VersionEdit;
 use crate::version::writer::Cause;
 
+/// Each new keyspace with options costs as much as all that have some, so dropped ones must not pile up.
+const DROPS_PER_FLUSH: usize = 64;
+
 /// Replies, unless the error must end the engine. That is returned instead.
 fn answer<T>(reply: Reply<T>, result: Result<T>) -> Result<()> {
     match result {
@@ -211,6 +214,20 @@ impl Leader {
         amended.inspect_err(|_| rebind(config, space.id, None))
     }
 
+    /// A dropped keyspace keeps its operator until the drop is flushed. Until then a copy or a power loss
+    /// can bring it back, with its operands.
+    fn unbind_later(&mut self, id: KeyspaceId, seq: SeqNo) {
+        let (config, flushed) =
+            (&self.versions.env.config, self.versions.current().version.last_seq);
+        self.dropped.extend(config.keyspaces.get(id).map(|_| (id, seq)));
+        for (id, _) in self.dropped.extract_if(.., |(_, seq)| *seq <= flushed) {
+            rebind(config, id, None);
+        }
+        if self.dropped.len() % DROPS_PER_FLUSH == DROPS_PER_FLUSH - 1 {
+            self.parts.controller.scheduler.request_flush();
+        }
+    }
+
     async fn edit_keyspaces(&mut self, write: KeyspaceWrite) -> Result<Edited> {
         let (KeyspaceWrite { mut batch, mut edit, durability }, reads) =
             (write, Arc::clone(&self.parts.reads));
@@ -245,12 +262,13 @@ impl Leader {
         }
         let written = self.write_own(batch, durability).await;
         reads.keyspaces().pending = None;
-        let (unbound, bound) =
-            if written.is_ok() { (dropped.as_ref(), renamed.as_ref()) } else { (created, None) };
-        unbound.inspect(|space| rebind(config, space.id, None));
-        bound.inspect(|space| rebind(config, space.id, Some(&space.name)));
+        match &written {
+            Ok(_) => renamed.iter().for_each(|space| rebind(config, space.id, Some(&space.name))),
+            Err(_) => created.into_iter().for_each(|space| rebind(config, space.id, None)),
+        }
         match (&written, &dropped) {
             (Ok(_), Some(space)) => {
+                self.unbind_later(space.id, seq);
                 self.parts.watchers.end(&space.dropped(), &space.id.everything())
             }
             (Err(_), Some(space)) => space.drop_at(None),

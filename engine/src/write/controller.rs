@@ -22,7 +22,7 @@ struct Stalls {
 #[derive(Debug)]
 pub(crate) struct WriteController {
     status: Arc<Status>,
-    scheduler: Arc<Scheduler>,
+    pub(super) scheduler: Arc<Scheduler>,
     stalls: Mutex<Stalls>,
 }
 

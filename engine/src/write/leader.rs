@@ -25,7 +25,8 @@ use super::validation::Validations;
 use super::watchers::Watchers;
 use super::{WriteController, WriteQueue};
 use crate::compaction::{Cleaner, Flusher};
-use crate::encoding::entry::Time;
+use crate::encoding::entry::{SeqNo, Time};
+use crate::encoding::key::KeyspaceId;
 use crate::error::{Error, Result};
 use crate::options::Durability;
 use crate::read::state::ReadState;
@@ -79,6 +80,8 @@ pub(crate) struct Leader {
     pub(super) wal_is_broken: bool,
     /// Whether the manifest lists the feature for touches.
     pub(super) may_touch: bool,
+    /// The dropped keyspaces that still have their options, with the commits that dropped them.
+    pub(super) dropped: Vec<(KeyspaceId, SeqNo)>,
     /// Whether small appends may run on the leader's own thread.
     appends_inline: bool,
     /// How many appends go to the blocking pool before the next one runs in line.
@@ -115,6 +118,7 @@ impl Leader {
             state: Arc::new(Mutex::new(state)),
             wal_is_broken: false,
             may_touch: false,
+            dropped: Vec::new(),
             appends_inline: versions.env.config.inline_io
                 && versions.env.directory.volume.appends_inline(),
             pooled_appends_due: 0,

@@ -152,6 +152,51 @@ fn one_whose_name_is_lost_keeps_its_operator_and_meets_no_filter_of_others() {
 }
 
 #[test]
+fn a_dropped_one_keeps_its_operator_in_a_copy_and_after_a_power_loss_that_lack_the_drop() {
+    run_paused(async || {
+        let (options, mut undone) =
+            (counting().keyspace("more", own().merge_operator(Counter)), [0; 2]);
+        for turns in 0..40 {
+            let sim = with_operands().await.fork(turns);
+            let db = sim.open_with(options.clone()).await;
+            let dropping = async {
+                for _ in 0..turns {
+                    tokio::task::yield_now().await;
+                }
+                db.drop_keyspace("counts").await?;
+                db.keyspace("more").await
+            };
+            tokio::try_join!(db.checkpoint("/copy"), dropping).unwrap();
+            let lost = sim.fork(turns);
+            lost.fs.power_loss();
+            for (path, undone) in ["/copy", Sim::PATH].into_iter().zip(&mut undone) {
+                let db = Db::open_with(path, lost.on(options.clone())).await.unwrap();
+                if db.keyspaces().await.unwrap().contains(&"counts".to_owned()) {
+                    assert_counts(&db).await;
+                    *undone += 1;
+                }
+            }
+        }
+        assert!(!undone.contains(&0), "{undone:?}");
+    });
+}
+
+#[test]
+fn dropped_ones_leave_the_manifest() {
+    run_paused(async || {
+        let sim = Sim::new(0);
+        let db = sim.open_with(counting().write_buffer_size(MIB).memory_budget(16 * MIB)).await;
+        for _ in 0..400 {
+            db.keyspace("counts").await.unwrap();
+            db.drop_keyspace("counts").await.unwrap();
+        }
+        let manifest = sim.fs.read(Sim::manifest()).unwrap();
+        let names = manifest.windows(13).filter(|bytes| bytes == b"ebbdb.counter").count();
+        assert!((1..100).contains(&names), "{names}");
+    });
+}
+
+#[test]
 fn a_refresh_finds_the_operator_of_a_new_keyspace() {
     run(async || {
         let sim = Sim::new(0);
