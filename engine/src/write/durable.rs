@@ -26,6 +26,12 @@ impl Leader {
             self.state.lock().rotate();
             self.parts.flusher.flush_immutable(cancel).await?;
             self.wal_is_broken = false;
+            // The tables end after the numbers that failed writes have taken, and so does a copy's position.
+            let flushed = self.versions.current().version.last_seq;
+            if flushed > self.versions.visible() {
+                self.versions.publish(flushed);
+                self.versions.changes.grown.notify_waiters();
+            }
         }
         Ok(())
     }

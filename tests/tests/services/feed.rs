@@ -261,6 +261,21 @@ fn a_failed_write_that_a_reader_has_seen_is_not_in_the_history() {
 }
 
 #[test]
+fn a_copy_that_is_made_after_a_failed_write_can_follow_at_once() {
+    run(async || {
+        let sim = Sim::new(0);
+        let db = sim.open_with(retaining()).await;
+        sim.fs.inject(Fault::error(std::io::ErrorKind::Other).on(FileOp::Write).nth(1));
+        db.put("failed", "v").await.unwrap_err();
+        db.resume().await.unwrap();
+        let mut feed = db.changes_since(&db.live_files().await.unwrap().position());
+        assert!(feed.try_recv().await.unwrap().is_none());
+        db.put("after", "v").await.unwrap();
+        assert_eq!(feed.recv().await.unwrap().position(), db.position());
+    });
+}
+
+#[test]
 fn damage_to_the_history_is_reported_and_repair_starts_another() {
     run(async || {
         let sim = Sim::new(0);

@@ -111,16 +111,22 @@ impl Task {
     async fn find_start(&self) -> Result<Start<'_>> {
         let history = Point::of(&self.db.position()).history;
         let tips = Timeline::load(&self.store, Target::Latest).await?.tips();
+        let mut gap = None;
         // Only the newest will do: a restore would prefer it to what follows an older one.
         if let Some((tip, route)) = tips.into_iter().find(|(tip, _)| tip.history == history) {
             match self.db.changes_since(&tip.position()).durable_only(false).try_recv().await {
                 Ok(_) => return Ok(Start::Stored(tip, route.backup)),
-                Err(error) if is_gap(&error) => {}
+                Err(error) if is_gap(&error) => gap = Some((tip, error)),
                 Err(error) => return Err(error.into()),
             }
         }
         let view = self.shared.view.write().await;
-        Ok(Start::New(Source::of(&self.db).await?, view))
+        let source = Source::of(&self.db).await?;
+        match gap {
+            // Another backup of the same state would meet the same gap, and so on without a pause.
+            Some((tip, error)) if tip == source.point() => Err(error.into()),
+            _ => Ok(Start::New(source, view)),
+        }
     }
 
     fn note(&self, sent: &Mutex<Sent>, change: impl FnOnce(&mut Sent)) {
