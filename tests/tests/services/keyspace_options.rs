@@ -1,5 +1,6 @@
 //! The options of one keyspace.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use ebbdb::{
@@ -178,6 +179,28 @@ fn a_dropped_one_keeps_its_operator_in_a_copy_and_after_a_power_loss_that_lack_t
             }
         }
         assert!(!undone.contains(&0), "{undone:?}");
+    });
+}
+
+#[test]
+fn one_that_a_repair_brings_back_from_its_drop_has_its_operator() {
+    run_paused(async || {
+        let (sim, options) = (with_operands().await, counting().level0_compaction_trigger(100));
+        let db = sim.open_with(options.clone()).await;
+        // It keeps the operands from being compacted away.
+        let (_snapshot, before) = (db.snapshot(), sim.files(TABLE));
+        db.drop_keyspace("counts").await.unwrap();
+        db.flush().await.unwrap();
+        // A later drop, and then a copy, leave the operator's name behind.
+        db.keyspace("other").await.unwrap();
+        db.drop_keyspace("other").await.unwrap();
+        let tables = sim.files(TABLE);
+        db.checkpoint("/copy").await.unwrap();
+        for table in tables.into_iter().filter(|table| !before.contains(table)) {
+            sim.fs.remove(Path::new("/copy").join(table.file_name().unwrap())).unwrap();
+        }
+        Db::repair_with("/copy", sim.on(options.clone())).await.unwrap();
+        assert_counts(&Db::open_with("/copy", sim.on(options)).await.unwrap()).await;
     });
 }
 

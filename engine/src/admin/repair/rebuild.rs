@@ -48,25 +48,26 @@ pub(super) fn rebuild(workspace: &Workspace, mut survey: Survey) -> Cancellable<
     let version = super_version.version.apply(&edit, super_version.active.last_seq(), order);
 
     let mut state = ManifestState::of(&version, Vec::new(), salvage.time, &env.config);
-    state.keyspace_operators = match &survey.state {
-        Some(stored) => stored.keyspace_operators.clone(),
-        None => given_operators(&names, &env.config),
-    };
+    if survey.trust < Trust::Everything {
+        salvage.doubts.push(Span::everything());
+    }
+    let doubts_keyspaces =
+        salvage.doubts.iter().any(|span| span.overlaps(&KeyspaceId::CATALOG.everything(), order));
+    // If a drop is lost, the keyspace is back, and the manifest no longer names its operator.
+    state.keyspace_operators =
+        if doubts_keyspaces { given_operators(&names, &env.config) } else { OperatorNames::new() };
+    state
+        .keyspace_operators
+        .extend(survey.state.iter().flat_map(|old| old.keyspace_operators.clone()));
     if version.all().any(|(_, table)| table.properties.has_operands) {
         state.operator = operator(&survey, &state)?;
     }
     // Keys may have changed without a commit, so no earlier position may be trusted.
     let history = survey.state.as_ref().and_then(|state| state.history.as_ref());
     state.history = history.map(|history| history.restarted(env, state.last_seq).into());
-    if survey.trust < Trust::Everything {
-        salvage.doubts.push(Span::everything());
-    }
     let mut repair = Repair {
         damage: survey.verification.damage,
-        doubts_keyspaces: salvage
-            .doubts
-            .iter()
-            .any(|span| span.overlaps(&KeyspaceId::CATALOG.everything(), order)),
+        doubts_keyspaces,
         doubts: doubts(salvage.doubts, &names, order),
         set_aside: None,
     };
