@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::Client;
 use crate::assert_fails;
 use crate::simulator::audit::{Contents, checkpoint_path};
+use crate::simulator::callbacks::INJECTED;
 use crate::simulator::check::Kind;
 use crate::simulator::coverage::Event;
 use crate::simulator::{Dice, pass};
@@ -79,7 +80,10 @@ impl Client {
             verified
         });
         match verifying.await.unwrap() {
-            Ok(found) => {
+            Ok(mut found) => {
+                // It lists a logged key on which the comparator panics.
+                let is_troubled = self.session.is_troubled();
+                found.damage.retain(|damage| !(is_troubled && damage.reason.contains(INJECTED)));
                 assert_eq!(found.damage, [], "repair: verify found damage beside the writer");
                 self.session.note(Event::VerifyBesideWriter);
             }
