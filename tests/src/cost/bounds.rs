@@ -140,8 +140,12 @@ pub(super) const BOUNDS: &[Bound] = &[
         limit: |demand| {
             let Demand { budget_bytes, batch_bytes_max, handle_bytes, .. } = *demand;
             let oversized = if batch_bytes_max > budget_bytes { batch_bytes_max } else { 0 };
+            let sealed_copy = if demand.is_encrypted { oversized } else { 0 };
+            // Beside a filter, a snapshot keeps the memtables of its moment.
+            let pins = demand.has_filter && demand.has_held_snapshots;
+            let pinned = if pins { budget_bytes.max(oversized) } else { 0 };
             1.15 * budget_bytes as f64
-                + (oversized + handle_bytes.peak) as f64
+                + (oversized + sealed_copy + pinned + handle_bytes.peak) as f64
                 + index_bytes(demand)
                 // A scan holds its current key in each of the 24 tables that level 0 may have.
                 + 24.0 * demand.key_bytes_max as f64
@@ -247,6 +251,7 @@ fn write_limit(demand: &Demand) -> f64 {
     let rewrites = 2.0 + 8.0 * (levels(demand) - 1.0);
     rewrites * key_copies(demand) * paid_bytes(demand)
         + 2.0 * demand.preloaded_bytes as f64
+        + demand.restored_bytes as f64
         + 256.0 * KIB
 }
 

@@ -99,6 +99,7 @@ impl Rig {
         demand.other_operations += 1;
         demand.handle_bytes.raise(HANDLE_BYTES);
         demand.pinned_bytes.get_or_insert(demand.live_bytes);
+        demand.has_held_snapshots = true;
         snapshots.push(snapshot);
     }
 

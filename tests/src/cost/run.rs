@@ -158,6 +158,9 @@ impl Plan {
             budget_bytes: self.budget_bytes as u64,
             write_buffer_bytes: self.write_buffer_bytes as u64,
             has_comparator: self.counts_comparisons,
+            is_encrypted: cfg!(feature = "encryption")
+                && matches!(self.storage, Storage::EncryptedZstd),
+            has_filter: matches!(self.storage, Storage::Filtered),
             retained_bytes: self.retained_bytes,
             ..Demand::default()
         };

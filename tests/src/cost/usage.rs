@@ -26,6 +26,11 @@ pub(super) struct Demand {
     pub preloaded_bytes: u64,
     pub key_bytes_max: u64,
     pub has_comparator: bool,
+    pub is_encrypted: bool,
+    pub has_filter: bool,
+    pub has_held_snapshots: bool,
+    /// Written into another directory by restores.
+    pub restored_bytes: u64,
     pub batch_bytes_max: u64,
     pub live_bytes: u64,
     /// While snapshots are held: what was live at the first, and all that was written since.

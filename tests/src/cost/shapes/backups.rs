@@ -91,8 +91,7 @@ async fn restore(client: &Client, repository: &Repository, budget_bytes: usize) 
     if rig.state.lock().demand.has_comparator {
         options = options.comparator(CountingOrder);
     }
-    let is_encrypted = !rig.db.encrypt(Vec::new(), b"").unwrap().is_empty();
-    if is_encrypted {
+    if rig.state.lock().demand.is_encrypted {
         options = with_cargo_features(options);
     }
     // The new database has a budget of its own.
@@ -106,6 +105,7 @@ async fn restore(client: &Client, repository: &Repository, budget_bytes: usize) 
         .0
         .unwrap();
     rig.state.lock().demand.returned_bytes += restored_bytes;
+    rig.state.lock().demand.restored_bytes += restored_bytes;
     let restored = Db::open_with("/restored", options.read_only(true)).await.unwrap();
     client.check_copy(&restored).await;
     restored.close().await.unwrap();
