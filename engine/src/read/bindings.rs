@@ -28,8 +28,8 @@ pub(crate) fn recovered_name(id: KeyspaceId) -> String {
 
 /// Its options were lost with its name, and those of the database might misread or drop its values.
 fn recovered_options(config: &Config, operator: Option<&String>) -> Option<KeyspaceOptions> {
-    let mut options = KeyspaceOptions::default();
-    options.operator = operator.map(|name| find_operator(config, name));
+    let operator = operator.map(|name| find_operator(config, name));
+    let mut options = KeyspaceOptions { operator, ..KeyspaceOptions::default() };
     if config.filter.is_some() {
         options = options.compaction_filter(|_: &FilterEntry<'_>| Ok(Decision::Keep));
     }
