@@ -144,7 +144,7 @@ fn one_whose_name_is_lost_keeps_its_operator_and_meets_no_filter_of_others() {
         let [name] = db.keyspaces().await.unwrap().try_into().unwrap();
         let recovered = db.keyspace(&name).await.unwrap();
         recovered.merge("k", ONE).await.unwrap();
-        db.compact_range(..).await.unwrap();
+        recovered.compact_range(..).await.unwrap();
         assert_eq!(number(recovered.get("k").await.unwrap()), 2);
         assert_fails!(db.rename_keyspace(&name, "other").await, Error::InvalidArgument { .. });
         db.rename_keyspace(&name, "counts").await.unwrap();
