@@ -1,7 +1,4 @@
-//! Runs the examples as processes.
-//!
-//! Cargo builds examples for `cargo test`, but not for `cargo test --test examples`. To run only
-//! these tests, filter by name: `cargo test -p ebbdb example_`.
+//! Runs the examples as processes: `cargo build --examples && cargo test --test examples`.
 
 #![cfg(unix)]
 
@@ -34,7 +31,7 @@ impl Example {
             .args(more)
             .stdout(Stdio::piped())
             .spawn()
-            .expect("the example is not built: run `cargo test` without `--test`");
+            .expect("the example is not built: run `cargo build --examples`");
         let output = BufReader::new(child.stdout.take().unwrap());
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || {

@@ -30,7 +30,6 @@ pages! {
     #[cfg(feature = "metrics")]
     Metrics: "../../docs/metrics.md",
     Options: "../../docs/options.md",
-    Raft: "../../docs/raft.md",
     Recovery: "../../docs/recovery.md",
     Shutdown: "../../docs/shutdown.md",
     Testing: "../../docs/testing.md",

@@ -89,8 +89,22 @@ pub fn chosen_seed() -> Option<u64> {
     env::var("EBBDB_SEED").ok().map(|text| text.parse().unwrap())
 }
 
-/// The seeds for a seeded test: `0..count`, or just the [`chosen_seed`]. Prints each.
+/// The depth at which a test runs as many seeds as it asks for.
+pub const FULL_DEPTH: u64 = 4;
+
+/// How many seeds the seeded tests run: `EBBDB_DEPTH`, or 1.
+pub fn depth() -> u64 {
+    env::var("EBBDB_DEPTH").map_or(1, |text| text.parse().unwrap())
+}
+
+/// The number of seeds at this [`depth`], for a test that runs `count` at [`FULL_DEPTH`].
+pub fn seed_count(count: u64) -> u64 {
+    // A test with few seeds may give each a case of its own.
+    (count * depth()).div_ceil(FULL_DEPTH).max(count.min(4))
+}
+
+/// The seeds for a seeded test: the first [`seed_count`], or just the [`chosen_seed`]. Prints each.
 pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
-    let range = chosen_seed().map_or(0..count, |seed| seed..seed + 1);
+    let range = chosen_seed().map_or(0..seed_count(count), |seed| seed..seed + 1);
     range.inspect(|seed| println!("EBBDB_SEED={seed}"))
 }

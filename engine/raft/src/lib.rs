@@ -32,3 +32,7 @@ mod codec;
 pub use crate::log::{LogReader, LogStore};
 pub use crate::machine::{SnapshotBuilder, SnapshotData, StateMachine};
 pub use crate::request::{Request, Response};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/raft.md")]
+struct Manual;

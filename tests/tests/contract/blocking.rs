@@ -84,7 +84,7 @@ fn works_inside_spawn_blocking() {
 #[cfg(target_os = "linux")]
 #[test]
 fn its_threads_end_with_the_last_handle() {
-    alone("blocking::its_threads_end_with_the_last_handle", || {
+    alone("contract::blocking::its_threads_end_with_the_last_handle", || {
         let (disk, before) = (Disk::new(), thread_count());
         let db = Db::open(disk.path()).unwrap();
         db.put("k", "v").unwrap();

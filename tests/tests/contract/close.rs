@@ -22,7 +22,7 @@ fn new_calls_fail_as_soon_as_close_has_begun() {
             let db = sim.open().await;
             db.put("k", "v").await.unwrap();
             let closing = close(&db);
-            crate::closed_handles::assert_db_is_closed(&db).await;
+            crate::contract::closed_handles::assert_db_is_closed(&db).await;
             closing.await.unwrap();
             assert_holds(&sim.open().await, &text_pairs(&[("k", "v")])).await;
         }

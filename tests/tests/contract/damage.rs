@@ -152,20 +152,23 @@ fn after_a_clean_close_damage_to_the_last_write_is_no_torn_tail() {
 
 #[test]
 fn after_a_crash_a_damaged_tail_is_dropped_counted_and_warned_of() {
-    alone("damage::after_a_crash_a_damaged_tail_is_dropped_counted_and_warned_of", || {
-        run(async || {
-            let tracer = Tracer::install();
-            let warned = || tracer.traced().events.iter().any(|e| e.0 == tracing::Level::WARN);
-            let (disk, log) = with_one_log().await;
-            let intact = disk.copy();
-            assert_eq!(intact.open().await.stats().dropped_tail_bytes, 0);
-            assert!(!warned());
+    alone(
+        "contract::damage::after_a_crash_a_damaged_tail_is_dropped_counted_and_warned_of",
+        || {
+            run(async || {
+                let tracer = Tracer::install();
+                let warned = || tracer.traced().events.iter().any(|e| e.0 == tracing::Level::WARN);
+                let (disk, log) = with_one_log().await;
+                let intact = disk.copy();
+                assert_eq!(intact.open().await.stats().dropped_tail_bytes, 0);
+                assert!(!warned());
 
-            flip_bit(&log, locate(disk.path(), &value(2, 100)).1);
-            let db = disk.open().await;
-            assert_holds(&db, &pairs(0..2, 100)).await;
-            assert!((100..KIB as u64).contains(&db.stats().dropped_tail_bytes));
-            assert!(warned());
-        });
-    });
+                flip_bit(&log, locate(disk.path(), &value(2, 100)).1);
+                let db = disk.open().await;
+                assert_holds(&db, &pairs(0..2, 100)).await;
+                assert!((100..KIB as u64).contains(&db.stats().dropped_tail_bytes));
+                assert!(warned());
+            });
+        },
+    );
 }

@@ -75,7 +75,7 @@ fn needs_no_timer() {
 #[test]
 #[cfg(target_os = "linux")]
 fn has_no_thread_when_idle_or_closed() {
-    alone("executor::has_no_thread_when_idle_or_closed", || {
+    alone("contract::executor::has_no_thread_when_idle_or_closed", || {
         let runtime =
             || Builder::new_current_thread().max_blocking_threads(1).enable_time().build().unwrap();
         run_on(runtime, async || {

@@ -4,7 +4,7 @@ use ebbdb::{Cursor, Db, Error, Iter, Options, OsFs, Stall, Work};
 use ebbdb_io::Gated;
 use ebbdb_tests::*;
 
-use crate::closed_handles::assert_cursor_is_closed;
+use crate::contract::closed_handles::assert_cursor_is_closed;
 
 fn options() -> Options {
     Options::default().write_buffer_size(128 * KIB)

@@ -8,7 +8,10 @@ use ebbdb_tests::files;
 #[test]
 fn every_rust_block_is_compiled() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let listed = include_str!("../../src/manual.rs");
+    let listed = concat!(
+        include_str!("../../src/manual.rs"),
+        include_str!("../../../engine/raft/src/lib.rs")
+    );
     for page in files(&root.join("docs"), "md").into_iter().chain([root.join("README.md")]) {
         let (text, name) =
             (fs::read_to_string(&page).unwrap(), page.file_name().unwrap().display());

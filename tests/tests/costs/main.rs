@@ -1,14 +1,14 @@
 //! The cost simulator, on as many seeds as a test run can afford. The `costs` binary runs more.
 
 use ebbdb_tests::cost::{Campaign, CountingAllocator, run_seed, shape_names};
-use ebbdb_tests::{seeds, with_deadline};
+use ebbdb_tests::{depth, seeds, with_deadline};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 #[test]
 fn every_shape_keeps_within_every_bound() {
-    let seeds = 4 * shape_names().count() as u64;
+    let seeds = depth() * shape_names().count() as u64;
     let campaign = Campaign { seeds: 0..seeds, shape: None, time: None, threads: 2 };
     let summary = campaign.run(|outcome| {
         if !outcome.failures().is_empty() {

@@ -99,12 +99,14 @@ fn reopen_and_count(rounds: usize) {
 #[test]
 #[cfg(target_os = "linux")]
 fn reopening_leaks_no_descriptor_thread_or_task() {
-    alone("open_files::reopening_leaks_no_descriptor_thread_or_task", || reopen_and_count(100));
+    alone("faults::open_files::reopening_leaks_no_descriptor_thread_or_task", || {
+        reopen_and_count(100)
+    });
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 #[ignore = "full size"]
 fn reopening_1000_times_leaks_nothing() {
-    alone("open_files::reopening_1000_times_leaks_nothing", || reopen_and_count(1000));
+    alone("faults::open_files::reopening_1000_times_leaks_nothing", || reopen_and_count(1000));
 }

@@ -41,7 +41,7 @@ fn any_bytes_can_name_a_database_or_a_stray_file() {
 
 #[test]
 fn files_go_to_the_first_place_after_a_change_of_directory() {
-    alone("paths::files_go_to_the_first_place_after_a_change_of_directory", || {
+    alone("faults::paths::files_go_to_the_first_place_after_a_change_of_directory", || {
         run(async || {
             let (first, second) = (Disk::new(), Disk::new());
             env::set_current_dir(first.root()).unwrap();

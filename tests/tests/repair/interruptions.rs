@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use ebbdb::{Db, Fault};
 use ebbdb_tests::*;
 
-use crate::specimen::*;
+use crate::repair::specimen::*;
 
 async fn damaged(loses_manifest: bool) -> Sim {
     let (sim, _) = build(false).await;

@@ -6,7 +6,7 @@ use ebbdb::{Db, Error, Options};
 use ebbdb_tests::*;
 use futures_util::stream;
 
-use crate::specimen::*;
+use crate::repair::specimen::*;
 
 #[test]
 fn everything_comes_back_and_still_expires() {

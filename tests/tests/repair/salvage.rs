@@ -3,7 +3,7 @@
 use ebbdb::{Db, Error, Options};
 use ebbdb_tests::*;
 
-use crate::specimen::*;
+use crate::repair::specimen::*;
 
 #[test]
 fn a_sound_database_is_left_as_it_is() {
@@ -90,6 +90,10 @@ fn a_file_that_is_deleted_or_cut_short_is_found_and_repaired() {
         for (path, bytes) in image(&original).into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
             let len = bytes.len() as u64;
             for kept in [None, Some(0), Some(len / 2), Some(len - 1)] {
+                // Without this file it is a sound database of version 0.1.
+                if kept.is_none() && path.ends_with("IDENTITY.ebb") {
+                    continue;
+                }
                 let sim = original.fork(0);
                 kept.map_or_else(|| sim.fs.remove(&path), |len| sim.fs.truncate(&path, len))
                     .unwrap();

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use ebbdb::{Db, Error, Fault, FileOp, Result, Work, WriteBatch};
 use ebbdb_tests::*;
 
-use crate::support::{number, stored_bytes};
+use crate::services::support::{number, stored_bytes};
 
 async fn open_copy(sim: &Sim) -> Result<Db> {
     Db::open_with("/copy", small().file_system(sim.fs.clone()).create_if_missing(false)).await

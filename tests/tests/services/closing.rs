@@ -4,7 +4,7 @@ use ebbdb::{Append, Db, Error, Work};
 use ebbdb_tests::*;
 use futures_util::{StreamExt, stream};
 
-use crate::support::{MINUTE, number, stream_of};
+use crate::services::support::{MINUTE, number, stream_of};
 
 #[test]
 fn every_call_fails_as_closed_and_no_handle_keeps_the_directory() {

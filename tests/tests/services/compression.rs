@@ -3,7 +3,7 @@
 use ebbdb::{Compression, Db, Error, KeyspaceOptions, Options};
 use ebbdb_tests::*;
 
-use crate::support::{bytes_in, format_version, stream_of};
+use crate::services::support::{bytes_in, format_version, stream_of};
 
 fn lz4() -> Options {
     Options::default().write_buffer_size(4 * MIB).table_size(4 * MIB)

@@ -9,7 +9,7 @@ use ebbdb_tests::*;
 use tokio::runtime::Builder;
 use tokio::task::{JoinSet, yield_now};
 
-use crate::support::{MINUTE, number, text};
+use crate::services::support::{MINUTE, number, text};
 
 const COMMITS: i64 = 1024;
 

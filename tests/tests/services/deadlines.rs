@@ -6,7 +6,7 @@ use ebbdb::{Append, Error, Expiry, Options};
 use ebbdb_tests::*;
 use futures_util::stream;
 
-use crate::support::{MINUTE, format_version, stored_bytes, text, traffic};
+use crate::services::support::{MINUTE, format_version, stored_bytes, text, traffic};
 
 const START: Duration = Duration::from_secs(1_000_000);
 

@@ -8,7 +8,7 @@ use ebbdb::{Append, Compression, Db, Error, KeyspaceOptions, Options};
 use ebbdb_tests::*;
 use ebbdb_typed::{Index, Schema};
 
-use crate::support::{MINUTE, stream_of, text};
+use crate::services::support::{MINUTE, stream_of, text};
 
 const KEY: [u8; 32] = [0xA7; 32];
 const OTHER_KEY: [u8; 32] = [0x5C; 32];
@@ -295,7 +295,7 @@ fn only_the_database_and_its_copies_decrypt_what_it_has_encrypted() {
 
 #[test]
 fn keys_stay_out_of_debug_output_and_traces() {
-    alone("encryption::keys_stay_out_of_debug_output_and_traces", || {
+    alone("services::encryption::keys_stay_out_of_debug_output_and_traces", || {
         let tracer = Tracer::install();
         run(async move || {
             let options = encrypted().previous_encryption_key(OTHER_KEY);

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
-use crate::support::{MINUTE, number, stream_of, text};
+use crate::services::support::{MINUTE, number, stream_of, text};
 
 fn exclusive(attempts: u32) -> TransactOptions {
     TransactOptions::default().exclusive(true).max_attempts(attempts)

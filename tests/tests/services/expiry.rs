@@ -6,7 +6,7 @@ use ebbdb::{Append, Clock, Db};
 use ebbdb_tests::*;
 use tokio::time::advance;
 
-use crate::support::{MINUTE, stored_bytes, text};
+use crate::services::support::{MINUTE, stored_bytes, text};
 
 #[test]
 fn advancing_tokios_clock_expires_keys_on_either_file_system() {

@@ -10,7 +10,7 @@ use ebbdb::{
 use ebbdb_tests::*;
 use futures_util::StreamExt;
 
-use crate::support::{MINUTE, bytes_in, format_version, stream_of, text};
+use crate::services::support::{MINUTE, bytes_in, format_version, stream_of, text};
 
 fn retaining() -> Options {
     small().retain_changes(1 << 30)

@@ -11,7 +11,7 @@ use ebbdb::{
 use ebbdb_tests::*;
 use parking_lot::Mutex;
 
-use crate::support::{MINUTE, format_version, text, traffic};
+use crate::services::support::{MINUTE, format_version, text, traffic};
 
 type Verdict = Result<Decision, Box<dyn std::error::Error + Send + Sync>>;
 

@@ -4,7 +4,7 @@ use ebbdb::{Error, Fault, Work};
 use ebbdb_tests::*;
 use futures_util::{StreamExt, stream};
 
-use crate::support::{stored_bytes, stream_of, text};
+use crate::services::support::{stored_bytes, stream_of, text};
 
 #[test]
 fn it_is_one_durable_commit_that_bypasses_the_log() {

@@ -9,7 +9,7 @@ use ebbdb::{
 };
 use ebbdb_tests::*;
 
-use crate::support::{MINUTE, format_version, number, stream_of, text};
+use crate::services::support::{MINUTE, format_version, number, stream_of, text};
 
 const ONE: [u8; 8] = 1i64.to_le_bytes();
 

@@ -3,7 +3,7 @@
 use ebbdb::{Db, Error, Options, Work, WriteBatch};
 use ebbdb_tests::*;
 
-use crate::support::{stored_bytes, text};
+use crate::services::support::{stored_bytes, text};
 
 #[test]
 fn they_are_separate_listed_and_kept_under_either_order() {

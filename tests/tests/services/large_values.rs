@@ -3,7 +3,7 @@
 use ebbdb::{Append, Error, Options};
 use ebbdb_tests::*;
 
-use crate::support::{MINUTE, bytes_in};
+use crate::services::support::{MINUTE, bytes_in};
 
 const LARGE: usize = 16 * KIB;
 

@@ -3,7 +3,7 @@
 use ebbdb::{Db, Error, LiveFiles, Options, Restore};
 use ebbdb_tests::*;
 
-use crate::support::MINUTE;
+use crate::services::support::MINUTE;
 
 fn options() -> Options {
     with_cargo_features(small().large_value_size(300).retain_changes(1 << 20))

@@ -3,7 +3,7 @@
 use ebbdb::{Append, Counter, Error, MergeOperator};
 use ebbdb_tests::*;
 
-use crate::support::{number, text};
+use crate::services::support::{number, text};
 
 #[test]
 fn operands_apply_in_order_wherever_they_lie() {

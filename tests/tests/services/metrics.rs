@@ -53,7 +53,7 @@ fn a_recorder_sees_what_the_statistics_say_under_the_documented_names() {
 
 #[test]
 fn metrics_come_back_after_an_exporter_has_forgotten_them() {
-    alone("metrics::metrics_come_back_after_an_exporter_has_forgotten_them", || {
+    alone("services::metrics::metrics_come_back_after_an_exporter_has_forgotten_them", || {
         let forgetful =
             PrometheusBuilder::new().idle_timeout(MetricKindMask::ALL, Some(Duration::ZERO));
         let recorder = forgetful.install_recorder().unwrap();

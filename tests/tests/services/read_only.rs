@@ -6,7 +6,7 @@ use std::{env, io};
 use ebbdb::{Db, Error, Options, WriteBatch};
 use ebbdb_tests::*;
 
-use crate::support::{number, stream_of, text};
+use crate::services::support::{number, stream_of, text};
 
 fn read_only() -> Options {
     small().read_only(true)
@@ -150,7 +150,7 @@ fn it_keeps_a_fixed_view_beside_a_writer_process() {
         db.write(batch_of(&rows_of(0))).await.unwrap();
         db.close().await.unwrap();
         let mut writer = Command::new(env::current_exe().unwrap())
-            .args(["read_only::it_keeps_a_fixed_view_beside_a_writer_process", "--exact"])
+            .args(["services::read_only::it_keeps_a_fixed_view_beside_a_writer_process", "--exact"])
             .env(WRITER_DIRECTORY, disk.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

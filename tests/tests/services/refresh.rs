@@ -3,7 +3,7 @@
 use ebbdb::{Db, Error};
 use ebbdb_tests::*;
 
-use crate::support::{text, traffic};
+use crate::services::support::{text, traffic};
 
 #[test]
 fn it_reads_only_what_has_changed() {

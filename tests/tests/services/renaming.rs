@@ -3,7 +3,7 @@
 use ebbdb::{Durability, Error, Fault};
 use ebbdb_tests::*;
 
-use crate::support::{format_version, text};
+use crate::services::support::{format_version, text};
 
 #[test]
 fn a_rename_refuses_a_taken_name_unless_it_is_to_replace() {

@@ -3,7 +3,7 @@
 use ebbdb::{Error, Options, Prefix, WriteBatch};
 use ebbdb_tests::*;
 
-use crate::support::traffic;
+use crate::services::support::traffic;
 
 #[test]
 fn a_prefix_is_a_range_that_can_be_paged_counted_and_deleted() {

@@ -4,7 +4,7 @@ use ebbdb::{Db, Durability, Error, Fault, Keyspace, Result, Transaction, Work};
 use ebbdb_tests::*;
 use tokio::task::JoinSet;
 
-use crate::support::{MINUTE, number, stream_of, text};
+use crate::services::support::{MINUTE, number, stream_of, text};
 
 /// Where a rival write lies by the time that the transaction commits.
 #[derive(Clone, Copy, Debug)]

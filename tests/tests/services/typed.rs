@@ -10,7 +10,7 @@ use ebbdb_typed::{Batch, Error, Event, Index, Json, Key, Schema, TypedKeyspace};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use crate::support::MINUTE;
+use crate::services::support::MINUTE;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct User {

@@ -3,7 +3,7 @@
 use ebbdb::{Db, Error, Hold, TransactOptions, Transaction, Work};
 use ebbdb_tests::*;
 
-use crate::support::{MINUTE, stream_of, text};
+use crate::services::support::{MINUTE, stream_of, text};
 
 /// Each has read the even keys: by gets, by many scans, or by one long scan.
 async fn large_transaction(db: &Db, kind: usize) -> Transaction {

@@ -6,7 +6,7 @@ use ebbdb::{Append, Change, Db, Error, Fault, FileOp, Operation, WriteBatch};
 use ebbdb_tests::*;
 use futures_util::StreamExt;
 
-use crate::support::{MINUTE, stream_of};
+use crate::services::support::{MINUTE, stream_of};
 
 fn put_of(change: &Change) -> Pair {
     let Operation::Put { key, value, .. } = change.operation() else { panic!("{change:?}") };
@@ -63,7 +63,7 @@ fn a_snapshot_and_its_watch_leave_no_gap_and_no_repeat() {
         });
         for _ in 0..300 {
             let (snapshot, mut watch) = db.snapshot_and_watch("n");
-            let seen = crate::support::number(snapshot.get("n").await.unwrap());
+            let seen = crate::services::support::number(snapshot.get("n").await.unwrap());
             for step in 1..=2 {
                 let change = watch.recv().await.unwrap();
                 assert!(change.commit() > snapshot.commit());

@@ -8,9 +8,9 @@ use ebbdb::{
 use ebbdb_tests::{KIB, ManualClock, Sim, with_cargo_features};
 use futures_util::stream;
 
-use crate::case::seed;
-use crate::state::{BESIDE, BRIEF, Change, JOBS, State, TTL, batch};
-use crate::workload::Step;
+use crate::sweeps::case::seed;
+use crate::sweeps::state::{BESIDE, BRIEF, Change, JOBS, State, TTL, batch};
+use crate::sweeps::workload::Step;
 
 pub const CHECKPOINT: &str = "/copy";
 

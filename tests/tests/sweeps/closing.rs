@@ -8,10 +8,10 @@ use ebbdb_tests::{assert_fails, task_count, value, with_deadline};
 use futures_util::future::join_all;
 use tokio::task::yield_now;
 
-use crate::case::case;
-use crate::client::{Client, Ending};
-use crate::state::{BESIDE, Change};
-use crate::workload::{Step, first_life};
+use crate::sweeps::case::case;
+use crate::sweeps::client::{Client, Ending};
+use crate::sweeps::state::{BESIDE, Change};
+use crate::sweeps::workload::{Step, first_life};
 
 fn assert_ok_or_closed(result: Result<()>) {
     assert!(matches!(result, Ok(()) | Err(Error::Closed)), "{result:?}");

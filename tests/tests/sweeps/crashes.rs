@@ -3,9 +3,9 @@
 use ebbdb::Fault;
 use ebbdb_tests::with_deadline;
 
-use crate::case::{case, seed};
-use crate::client::{Client, Ending};
-use crate::workload::{WORKLOAD, trace};
+use crate::sweeps::case::{case, seed};
+use crate::sweeps::client::{Client, Ending};
+use crate::sweeps::workload::{WORKLOAD, trace};
 
 #[test]
 fn a_crash_or_power_loss_at_each_file_operation_keeps_what_was_promised() {

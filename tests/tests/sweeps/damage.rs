@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use ebbdb::{Db, Durability, Error, Result};
 use ebbdb_tests::{LOG, MANIFEST, RESERVE, Sim, has_extension, with_deadline};
 
-use crate::case::{case, seed};
-use crate::client::Client;
-use crate::state::State;
-use crate::workload::{Step, Writes, first_life};
+use crate::sweeps::case::{case, seed};
+use crate::sweeps::client::Client;
+use crate::sweeps::state::State;
+use crate::sweeps::workload::{Step, Writes, first_life};
 
 /// The disk of a database that has ended with writes in its log.
 struct Remains {

@@ -10,11 +10,11 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, stream};
 use tokio::task::yield_now;
 
-use crate::case::seed;
-use crate::client::{CHECKPOINT, Client, Ending};
-use crate::polls::{crashed_disk, open, sweep};
-use crate::state::{BRIEF, Change, JOBS, State, TTL, batch};
-use crate::workload::{KEYS, Step, Writes, ingested, key};
+use crate::sweeps::case::seed;
+use crate::sweeps::client::{CHECKPOINT, Client, Ending};
+use crate::sweeps::polls::{crashed_disk, open, sweep};
+use crate::sweeps::state::{BRIEF, Change, JOBS, State, TTL, batch};
+use crate::sweeps::workload::{KEYS, Step, Writes, ingested, key};
 
 /// Polls `future` up to `polls` times with a step after each. Returns whether it finished.
 async fn advance(future: &mut LocalBoxFuture<'_, Result<()>>, polls: usize) -> bool {

@@ -4,8 +4,8 @@ use ebbdb::Operation;
 use ebbdb_tests::{drop_after, entry_of, with_deadline};
 use futures_util::StreamExt;
 
-use crate::polls::{crashed_disk, open, sweep};
-use crate::state::JOBS;
+use crate::sweeps::polls::{crashed_disk, open, sweep};
+use crate::sweeps::state::JOBS;
 
 /// Makes the call with a limit on its polls and, if that was too few, again without one.
 macro_rules! retried {

@@ -5,10 +5,10 @@ use std::io::ErrorKind;
 use ebbdb::{Durability, Error, Fault, FileOp, WriteBatch};
 use ebbdb_tests::{root_cause, with_deadline};
 
-use crate::case::case;
-use crate::client::{Client, Ending};
-use crate::state::State;
-use crate::workload::{Step, WORKLOAD, trace};
+use crate::sweeps::case::case;
+use crate::sweeps::client::{Client, Ending};
+use crate::sweeps::state::State;
+use crate::sweeps::workload::{Step, WORKLOAD, trace};
 
 /// Runs the workload up to its first error, which must be the injected one.
 async fn run_into(fault: Fault) -> Client {

@@ -2,9 +2,9 @@
 
 use ebbdb::Durability;
 
-use crate::case::{case, seed};
-use crate::client::Client;
-use crate::workload::{Step, WORKLOAD, Writes, first_life};
+use crate::sweeps::case::{case, seed};
+use crate::sweeps::client::Client;
+use crate::sweeps::workload::{Step, WORKLOAD, Writes, first_life};
 
 /// The workload up to its crash, without its checkpoint.
 pub fn crashed_disk() -> Client {

@@ -6,9 +6,9 @@ use ebbdb::{Bytes, Durability, FileOp, TraceEntry};
 use ebbdb_tests::{LOG, Sim, TABLE, VALUES, has_extension, value, with_deadline};
 use fastrand::Rng;
 
-use crate::case::{case, seed};
-use crate::client::Client;
-use crate::state::{BRIEF, Change, JOBS};
+use crate::sweeps::case::{case, seed};
+use crate::sweeps::client::Client;
+use crate::sweeps::state::{BRIEF, Change, JOBS};
 
 #[derive(Clone, Debug)]
 pub enum Step {

@@ -6,7 +6,7 @@ use ebbdb::Db;
 use ebbdb_tests::*;
 use futures_util::future::join_all;
 
-use crate::process::under;
+use crate::system::process::under;
 
 #[test]
 fn two_thousand_tables_fit_in_256_descriptors() {

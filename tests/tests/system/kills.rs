@@ -15,7 +15,7 @@ use ebbdb_tests::*;
 use fastrand::Rng;
 use futures_util::future::join_all;
 
-use crate::process::{Child, child_directory, tell};
+use crate::system::process::{Child, child_directory, tell};
 
 const WRITERS: usize = 4;
 const KEYS_PER_WRITER: usize = 150;

@@ -9,7 +9,7 @@ use ebbdb_tests::*;
 use fastrand::Rng;
 use tokio::task::JoinSet;
 
-use crate::history::{self, Access};
+use crate::system::history::{self, Access};
 
 const REGISTERS: usize = 6;
 const TASKS: u64 = 8;

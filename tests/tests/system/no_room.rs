@@ -8,7 +8,7 @@ use ebbdb::{Db, Error, Options};
 use ebbdb_tests::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::process::under;
+use crate::system::process::under;
 
 /// Writes until that fails with `kind`. Then checks that reads go on, and that nothing is lost
 /// once there is room again.

@@ -3,7 +3,7 @@
 use ebbdb::{Db, Error};
 use ebbdb_tests::*;
 
-use crate::process::{Child, await_parent, child_directory, tell};
+use crate::system::process::{Child, await_parent, child_directory, tell};
 
 #[test]
 fn another_process_is_refused_until_the_holder_closes_or_dies() {

@@ -1,9 +1,10 @@
-//! Runs the example as a process. Cargo builds it for `cargo test`, but not for `cargo test --test backup`.
+//! Runs the example as a process.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 #[test]
+#[ignore = "needs the example: run cargo build --examples"]
 fn the_example_stops_gracefully_and_comes_back_on_a_new_machine() {
     let dir = tempfile::tempdir().unwrap();
     let program = std::env::current_exe()
@@ -19,7 +20,7 @@ fn the_example_stops_gracefully_and_comes_back_on_a_new_machine() {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut child =
-            command.spawn().expect("the example is not built: run `cargo test` without `--test`");
+            command.spawn().expect("the example is not built: run `cargo build --examples`");
         // It stays open, so that only the signal stops the service.
         let mut input = child.stdin.take().unwrap();
         input.write_all(b"tea\ntea\n").unwrap();

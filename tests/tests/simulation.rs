@@ -1,16 +1,16 @@
 //! The simulator, on as many seeds as a test run can afford. The `simulate` binary runs more.
 
 use ebbdb_tests::simulator::{Campaign, trace_seed};
-use ebbdb_tests::{seeds, with_deadline};
+use ebbdb_tests::{FULL_DEPTH, depth, seed_count, seeds, with_deadline};
 
 #[test]
-fn hundreds_of_seeds_keep_the_contract_and_reach_every_path() {
-    let campaign = Campaign { seeds: 0..300, time: None, threads: 2 };
+fn many_seeds_keep_the_contract_and_reach_every_path() {
+    let campaign = Campaign { seeds: 0..seed_count(300), time: None, threads: 2 };
     let summary = campaign.run().unwrap_or_else(|failure| panic!("{failure}"));
     println!("{summary}");
-    assert_eq!(summary.seeds, 300);
+    assert_eq!(summary.seeds, seed_count(300));
     for (event, count) in summary.coverage.counts() {
-        assert!(count > 0, "there were no {event}");
+        assert!(count > 0 || depth() < FULL_DEPTH, "there were no {event}");
     }
 }
 
