@@ -83,7 +83,11 @@ impl Files {
     /// With an encryption key in `options`, takes the directory's data key, or else draws one.
     pub fn new(path: &Path, options: &Options) -> Result<Self> {
         let files = Self {
-            directory: Directory::find_or_create(&options.file_system.mount(), path)?,
+            directory: Directory::find_or_create(
+                &options.file_system.mount(),
+                path,
+                crate::files::access::Access::Shared,
+            )?,
             config: options.check()?,
             options: options.clone(),
             counters: Arc::default(),

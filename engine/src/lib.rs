@@ -76,7 +76,7 @@ mod stats;
 mod sync;
 
 pub use bytes::Bytes;
-pub use ebbdb_io::{Fault, FileOp, FileSystem, Hold, OsFs, SimFs, TraceEntry, Work};
+pub use ebbdb_io::{Fault, FileOp, FileSystem, Hold, OsFs, ReadOnlyFs, SimFs, TraceEntry, Work};
 
 pub use crate::admin::live_files::LiveFile;
 pub use crate::admin::repair::{Damage, Doubt, Inspection, Repair, Verification};
@@ -87,9 +87,9 @@ pub use crate::encoding::operator::{Append, Counter, MergeOperator};
 pub use crate::encoding::order::Comparator;
 pub use crate::error::{Error, Result};
 pub use crate::handles::{
-    Change, Changes, Changeset, Commit, Conflict, Cursor, Db, Iter, KeyRange, Keys, Keyspace,
-    KeyspaceBatch, LiveFiles, Operation, Position, Prefix, Restore, Snapshot, TransactOptions,
-    Transaction, Watch, WriteBatch,
+    Change, Changes, Changeset, Commit, Conflict, Cursor, Db, Identity, Iter, KeyRange, Keys,
+    Keyspace, KeyspaceBatch, Lineage, LiveFiles, Operation, Position, Prefix, Restore, Snapshot,
+    TransactOptions, Transaction, Watch, WriteBatch,
 };
 pub use crate::health::Health;
 pub use crate::options::{

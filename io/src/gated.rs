@@ -111,6 +111,18 @@ impl Volume for GatedVolume {
         self.inner.create_dir(dir)
     }
 
+    fn create_private_dir(&self, dir: &Path) -> io::Result<()> {
+        self.inner.create_private_dir(dir)
+    }
+
+    fn create_files_privately(&self) {
+        self.inner.create_files_privately();
+    }
+
+    fn mode(&self, path: &Path) -> Option<u32> {
+        self.inner.mode(path)
+    }
+
     fn remove_dir(&self, dir: &Path) -> io::Result<()> {
         self.inner.remove_dir(dir)
     }

@@ -5,6 +5,7 @@ mod gated;
 mod hold;
 mod os;
 mod pool;
+mod read_only;
 mod runner;
 mod sim;
 #[cfg(test)]
@@ -14,6 +15,7 @@ mod volume;
 pub use gated::Gated;
 pub use hold::Hold;
 pub use os::OsFs;
+pub use read_only::ReadOnlyFs;
 pub use runner::{Job, JobError, Runner, panic_message};
 pub use sim::{Fault, FileOp, SimFs, TraceEntry};
 pub use volume::{File, FileLock, FileSystem, Inode, LockMode, Mount, Turn, Volume, Work};

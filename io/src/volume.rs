@@ -130,6 +130,16 @@ pub trait Volume: Debug + Send + Sync + 'static {
     fn free_bytes(&self) -> Option<u64>;
     /// Creates one directory, whose parent exists. Syncing the parent makes it durable.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
+    /// As [`Volume::create_dir`], for its owner alone.
+    fn create_private_dir(&self, dir: &Path) -> io::Result<()> {
+        self.create_dir(dir)
+    }
+    /// Makes the files that are created in the held directory from now on their owner's alone.
+    fn create_files_privately(&self) {}
+    /// The Unix permission bits of `path`, where there are such and they can be read.
+    fn mode(&self, _path: &Path) -> Option<u32> {
+        None
+    }
     /// Removes an empty directory.
     fn remove_dir(&self, dir: &Path) -> io::Result<()>;
     /// The names in a directory, sorted.

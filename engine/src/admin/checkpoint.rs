@@ -14,9 +14,10 @@ use super::write_closed_manifest;
 use crate::encoding::entry::{SeqNo, Time};
 use crate::error::{Error, IoContext, Result};
 use crate::files::Env;
+use crate::files::access::Access;
 use crate::files::dir_state::{self, DirState};
 use crate::files::directory::Directory;
-use crate::files::names::{FileName, LOCK, NEW_MANIFEST, READERS, SPARE_KEY, UNFINISHED};
+use crate::files::names::{FileName, IDENTITY, LOCK, NEW_MANIFEST, READERS, SPARE_KEY, UNFINISHED};
 use crate::lifecycle::Engine;
 use crate::lifecycle::recovery::flush_replayed;
 use crate::memtable::Memtable;
@@ -25,6 +26,7 @@ use crate::read::state::ReadState;
 use crate::status::Status;
 use crate::version::Version;
 use crate::version::history::History;
+use crate::version::lineage::Lineage;
 use crate::version::manifest::ManifestState;
 
 const PARTIAL_SUFFIX: &str = ".ebb-partial";
@@ -35,7 +37,7 @@ pub(crate) async fn checkpoint(engine: &Engine, path: &Path) -> Result<SeqNo> {
     let path = engine.env.directory.volume.absolute(path).during("resolve", path)?;
     let is_read_only = engine.env.config.read_only;
     if !is_read_only {
-        engine.scheduler.flush().await?;
+        engine.flush().await?;
     }
     let (reads, follower) = (Arc::clone(&engine.reads), engine.follower.clone());
     let taken = (!is_read_only).then(|| Checkpoint::of(&reads, &path)).transpose()?;
@@ -58,6 +60,7 @@ struct Checkpoint {
     unflushed: Option<Arc<Memtable>>,
     last_seq: SeqNo,
     time: Time,
+    lineage: Arc<Lineage>,
     history: Option<Arc<History>>,
     status: Arc<Status>,
     path: PathBuf,
@@ -75,6 +78,7 @@ impl Checkpoint {
             time: read_point.now,
             unflushed,
             last_seq,
+            lineage: reads.versions.changes.lineage(),
             history: reads
                 .versions
                 .changes
@@ -84,17 +88,21 @@ impl Checkpoint {
             path: path.to_owned(),
         })
     }
+
     fn run(&self) -> Result<()> {
-        let volume = &self.source.directory.volume;
+        let (volume, access) = (&self.source.directory.volume, self.source.directory.access());
         match Directory::find(volume, &self.path)? {
-            Some(target) => self.fill_in_place(&target)?,
-            None => self.create()?,
+            Some(target) => self.fill_in_place(&target, access)?,
+            None => self.create(access)?,
         }
         dir_state::sync_ancestors(&**volume, &self.path)
     }
 
-    fn fill_in_place(&self, target: &Directory) -> Result<()> {
+    fn fill_in_place(&self, target: &Directory, access: Access) -> Result<()> {
         self.check_free(&target.list()?)?;
+        if access == Access::Private {
+            target.create_files_privately();
+        }
         let _mark = target.lock(UNFINISHED)?;
         target.sync()?;
         // Someone may have opened a database here, or finished a checkpoint, since `check_free`.
@@ -104,7 +112,7 @@ impl Checkpoint {
             if is_taken { Err(Error::AlreadyExists { path: self.path.clone() }) } else { Ok(lock) }
         });
         let filled = match &locked {
-            Ok(_) => self.refill(target),
+            Ok(_) => self.refill(target, access),
             Err(error @ (Error::AlreadyExists { .. } | Error::Locked { .. })) => {
                 return target.remove(UNFINISHED).and(Err(error.clone()));
             }
@@ -120,7 +128,7 @@ impl Checkpoint {
         let is_marked = names.iter().any(|name| name == UNFINISHED);
         let is_leftover = |name: &OsString| {
             FileName::parse(name).is_some()
-                || [UNFINISHED, LOCK, READERS, NEW_MANIFEST, SPARE_KEY]
+                || [UNFINISHED, LOCK, READERS, NEW_MANIFEST, SPARE_KEY, IDENTITY]
                     .iter()
                     .any(|own| name == own)
         };
@@ -131,14 +139,14 @@ impl Checkpoint {
         Err(Error::AlreadyExists { path: self.path.clone() })
     }
 
-    fn create(&self) -> Result<()> {
+    fn create(&self, access: Access) -> Result<()> {
         let no_name = || Error::invalid("a checkpoint's path must end in a name");
         let mut name = self.path.file_name().ok_or_else(no_name)?.to_owned();
         name.push(PARTIAL_SUFFIX);
         let volume = &self.source.directory.volume;
-        let partial = Directory::find_or_create(volume, &self.path.with_file_name(name))?;
+        let partial = Directory::find_or_create(volume, &self.path.with_file_name(name), access)?;
         let mut lock = Some(partial.lock(LOCK)?);
-        let placed = self.refill(&partial).and_then(|()| {
+        let placed = self.refill(&partial, access).and_then(|()| {
             // Windows renames no directory that is open, or has an open file.
             if cfg!(windows) {
                 lock.take();
@@ -154,11 +162,16 @@ impl Checkpoint {
     }
 
     /// Writes the copy, replacing whatever an interrupted checkpoint has left.
-    fn refill(&self, target: &Directory) -> Result<()> {
+    fn refill(&self, target: &Directory, access: Access) -> Result<()> {
         target.remove_database()?;
-        for file in self.version.files() {
-            let check_open = || self.status.check_open();
-            self.source.directory.link_or_copy(&file.file_ref.name.text(), target, check_open)?;
+        // A link has the mode of the original, which may count on its directory to keep others out.
+        let may_link = access == Access::Shared || target.is_enclosed();
+        let (source, check_open) = (&self.source.directory, || self.status.check_open());
+        for name in self.version.files().map(|file| file.file_ref.name.text()) {
+            match may_link {
+                true => source.link_or_copy(&name, target, check_open)?,
+                false => source.copy(&name, target, check_open)?,
+            }
         }
         target.try_lock(READERS, LockMode::Exclusive)?; // Creates the file.
         let env = Env::new(target.clone(), self.config.clone(), Arc::default());
@@ -169,7 +182,8 @@ impl Checkpoint {
         };
         env.open_files.close_all();
         let state = ManifestState::of(&version, Vec::new(), self.time, &env.config);
-        write_closed_manifest(&env, ManifestState { history: self.history.clone(), ..state })
+        let state = ManifestState { history: self.history.clone(), ..state };
+        write_closed_manifest(&env, state, &self.lineage)
     }
 }
 

@@ -10,13 +10,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 use ebbdb_io::Work;
 
+use super::checked_read::CheckedReader;
 use crate::error::{Error, Result};
-use crate::files::names::{FileKind, MANIFEST, SPARE_KEY};
+use crate::files::names::{FileKind, FileName, IDENTITY, MANIFEST, SPARE_KEY};
 use crate::files::{Env, spare_key};
 use crate::lifecycle::Engine;
+use crate::read::changes::sync_live_logs;
 use crate::read::state::ReadState;
-use crate::version::Version;
 use crate::version::history::HistoryPoint;
+use crate::version::lineage::Lineage;
 use crate::version::manifest::{self, ManifestState};
 use crate::wal::{self, WalEnd};
 
@@ -57,15 +59,15 @@ pub(crate) struct FileSet {
     /// Sorted by name.
     pub files: Vec<LiveFile>,
     pub point: HistoryPoint,
-    /// Holding it keeps its files from being deleted.
-    _version: Arc<Version>,
+    pub lineage: Arc<Lineage>,
+    reader: CheckedReader,
 }
 
 impl FileSet {
     pub async fn take(engine: &Engine) -> Result<Self> {
         engine.status.check_open()?;
         if !engine.env.config.read_only {
-            engine.scheduler.flush().await?;
+            engine.flush().await?;
         }
         let (reads, follower) = (Arc::clone(&engine.reads), engine.follower.clone());
         let job = move || {
@@ -91,6 +93,8 @@ impl FileSet {
         let mut state = ManifestState::of(&version, Vec::new(), read_point.now, &config);
         let mut last_seq = version.last_seq;
         if env.config.read_only && !tree.active.is_empty() {
+            // A commit that the writer loses with its power would leave the copy on a branch of its own.
+            sync_live_logs(&reads.versions)?;
             (last_seq, state.has_touches) = (tree.active.last_seq(), true);
             for part in changes.live() {
                 state.wals.push(part.file.id);
@@ -108,10 +112,12 @@ impl FileSet {
             history.as_ref().map(|history| history.for_copy(version.last_seq..=last_seq).into());
         files.push(made(MANIFEST, manifest::encode_file(env, &mut state)?.1));
         files.extend(spare_key::encode(env).map(|bytes| made(SPARE_KEY, bytes)));
+        let lineage = Arc::new(changes.lineage().up_to(last_seq));
+        files.push(made(IDENTITY, lineage.encode()));
         files.sort_by(|a, b| a.name.cmp(&b.name));
         let point =
             history.map_or_else(|| changes.point(last_seq), |history| history.point(last_seq));
-        Ok(Self { files, point, _version: version })
+        Ok(Self { files, point, lineage, reader: CheckedReader::new(version) })
     }
 
     pub fn read(&self, env: &Env, file: &LiveFile, offset: u64, len: usize) -> Result<Bytes> {
@@ -123,8 +129,7 @@ impl FileSet {
         } else if let Some(bytes) = &file.made {
             return Ok(bytes.slice(offset as usize..offset as usize + len));
         }
-        let mut bytes = vec![0; len];
-        env.directory.open(&file.name)?.read_at(&mut bytes, offset)?;
-        Ok(bytes.into())
+        let name = FileName::parse(file.name().as_ref()).expect("the files on disk are numbered");
+        self.reader.read(env, (name, file.size), offset..offset + len as u64).map(Bytes::from)
     }
 }

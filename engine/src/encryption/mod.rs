@@ -79,10 +79,10 @@ impl Keyring {
     }
 
     /// Takes the data key of the database at `path`. `wrapped` has passed its checksum, so if it does not
-    /// open, the user's key is wrong.
+    /// open, the user's key is wrong, or the writer beside a read-only open has retired it.
     pub fn unlock(&self, wrapped: &[u8], path: &Path) -> Result<()> {
         let Some(current) = &self.user.current else { return Err(missing_key(path)) };
-        if self.data.get().is_some() {
+        if self.wrapped() == Some(wrapped) {
             return Ok(());
         }
         let unwrap = |user: &Key| user.unwrap(wrapped, WRAPPED_KEY);

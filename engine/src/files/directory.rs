@@ -14,8 +14,9 @@ use std::time::{Duration, Instant};
 use ebbdb_io::{File, FileLock, Inode, LockMode, Volume};
 use parking_lot::Mutex;
 
+use super::access::Access;
 use super::descriptors::{DescriptorBudget, Permit};
-use super::names::{FileName, LOCK, MANIFEST, NEW_MANIFEST, READERS, RESERVE, SPARE_KEY};
+use super::names::{FileName, IDENTITY, LOCK, MANIFEST, NEW_MANIFEST, READERS, RESERVE, SPARE_KEY};
 use crate::error::{Error, IoContext, Result};
 
 const COPY_BYTES: u64 = 1 << 20;
@@ -70,10 +71,24 @@ impl Directory {
         }
     }
 
-    /// Creates the directory, and those above it, if they are missing.
-    pub fn find_or_create(volume: &Arc<dyn Volume>, path: &Path) -> Result<Self> {
-        let create = || create_directories(&**volume, path).and_then(|()| Self::at(volume, path));
-        Self::find(volume, path)?.map_or_else(create, Ok)
+    /// Creates the directory, and those above it, if they are missing. `access` holds for it if it is new,
+    /// and for the files that are created in it.
+    pub fn find_or_create(volume: &Arc<dyn Volume>, path: &Path, access: Access) -> Result<Self> {
+        let create =
+            || create_directories(&**volume, path, access).and_then(|()| Self::at(volume, path));
+        let directory = Self::find(volume, path)?.map_or_else(create, Ok)?;
+        if access == Access::Private {
+            directory.create_files_privately();
+        }
+        Ok(directory)
+    }
+
+    pub fn create_files_privately(&self) {
+        _ = self.unchecked().map(|dir| dir.create_files_privately());
+    }
+
+    pub(super) fn mode(&self, name: &str) -> Option<u32> {
+        self.unchecked().ok()?.mode(name.as_ref())
     }
 
     pub fn create_subdirectory(&self, name: &str) -> Result<Self> {
@@ -104,9 +119,20 @@ impl Directory {
         self.path.join(name)
     }
 
-    /// Whether `path` still leads to this directory.
+    /// Whether `path` leads to this directory.
+    pub fn is_at(&self, path: &Path) -> Result<bool> {
+        match self.volume.inode(path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(false)
+            }
+            inode => Ok(inode.during("resolve", path)? == self.inode),
+        }
+    }
+
     fn is_at_path(&self) -> bool {
-        self.volume.inode(&self.path).is_ok_and(|inode| inode == self.inode)
+        self.is_at(&self.path).unwrap_or(false)
     }
 
     fn unchecked(&self) -> Result<Arc<dyn Volume>> {
@@ -193,12 +219,17 @@ impl Directory {
 
     /// Opens a file that the database needs, so a missing one is damage.
     pub fn open(&self, name: &str) -> Result<NamedFile> {
+        let missing = || Error::corruption(&self.path_of(name), 0, "the file is missing");
+        self.open_if_present(name)?.ok_or_else(missing)
+    }
+
+    pub fn open_if_present(&self, name: &str) -> Result<Option<NamedFile>> {
         let (permit, path) = (self.permit(), self.path_of(name));
         match self.checked()?.open(name.as_ref()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Err(Error::corruption(&path, 0, "the file is missing"))
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            opened => {
+                Ok(Some(NamedFile { file: opened.during("open", &path)?, path, _permit: permit }))
             }
-            opened => Ok(NamedFile { file: opened.during("open", &path)?, path, _permit: permit }),
         }
     }
 
@@ -258,7 +289,9 @@ impl Directory {
         self.remove(MANIFEST)?;
         self.sync()?;
         self.numbered_files()?.into_iter().try_for_each(|name| self.remove(&name.text()))?;
-        [NEW_MANIFEST, SPARE_KEY, RESERVE].into_iter().try_for_each(|name| self.remove(name))
+        [NEW_MANIFEST, SPARE_KEY, IDENTITY, RESERVE]
+            .into_iter()
+            .try_for_each(|name| self.remove(name))
     }
 
     pub fn remove_locks(&self) -> Result<()> {
@@ -293,6 +326,16 @@ impl Directory {
         {
             return Ok(target.check_present(name)?);
         }
+        self.copy(name, target, check_cancelled)
+    }
+
+    /// As `link_or_copy`, for a file that must not share its mode with the original.
+    pub fn copy<E: From<Error>>(
+        &self,
+        name: &str,
+        target: &Self,
+        check_cancelled: impl Fn() -> Result<(), E>,
+    ) -> Result<(), E> {
         let (file, copy, mut buffer) = (self.open(name)?, target.create(name)?, Vec::new());
         let size = file.size()?;
         for offset in (0..size).step_by(COPY_BYTES as usize) {
@@ -305,13 +348,17 @@ impl Directory {
     }
 }
 
-fn create_directories(volume: &dyn Volume, path: &Path) -> Result<()> {
-    let mut created = volume.create_dir(path);
+fn create_directories(volume: &dyn Volume, path: &Path, access: Access) -> Result<()> {
+    let create = || match access {
+        Access::Shared => volume.create_dir(path),
+        Access::Private => volume.create_private_dir(path),
+    };
+    let mut created = create();
     if let (Err(error), Some(parent)) = (&created, path.parent())
         && error.kind() == ErrorKind::NotFound
     {
-        create_directories(volume, parent)?;
-        created = volume.create_dir(path);
+        create_directories(volume, parent, Access::Shared)?;
+        created = create();
     }
     match created {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),

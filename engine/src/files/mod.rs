@@ -3,6 +3,7 @@
 //! - No file number is used twice.
 //! - A file is deleted only once no durable manifest names it, and nothing in memory can read it.
 
+pub(crate) mod access;
 mod descriptors;
 pub(crate) mod dir_state;
 pub(crate) mod directory;
@@ -16,7 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use self::directory::{Directory, NamedFile};
-use self::names::{FileId, FileKind, FileName};
+use self::names::{FileId, FileKind, FileName, NEW_MANIFEST};
 use self::obsolete::ObsoleteFiles;
 use self::open_files::OpenFiles;
 use self::reserve::Reserve;
@@ -119,6 +120,16 @@ impl Env {
     #[inline]
     pub fn write(&self, file: &NamedFile, bytes: &[u8], offset: u64) -> Result<()> {
         self.reserve.lend(&self.directory, bytes.len(), || file.write_at(bytes, offset))
+    }
+
+    /// Writes a small file whole or not at all. The caller syncs the directory.
+    pub fn replace_file(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        // Readers ignore a file of this name, and the next manifest clears it away.
+        self.directory.remove(NEW_MANIFEST)?;
+        let mut file = self.create(NEW_MANIFEST)?;
+        self.write(&file, bytes, 0)?;
+        file.sync()?;
+        self.directory.rename(&mut file, NEW_MANIFEST, name)
     }
 
     pub fn new_file(&self, kind: FileKind) -> FileName {

@@ -6,7 +6,7 @@
 //! ```
 
 use super::Env;
-use super::names::{NEW_MANIFEST, SPARE_KEY};
+use super::names::SPARE_KEY;
 use crate::encryption::missing_key;
 use crate::error::{Error, Result};
 
@@ -39,12 +39,7 @@ pub(crate) fn store(env: &Env) -> Result<()> {
     if Error::split_damage(read(env))?.ok().as_deref() == env.config.keyring.wrapped() {
         return Ok(());
     }
-    // Readers ignore a file of this name, and the next manifest clears it away.
-    env.directory.remove(NEW_MANIFEST)?;
-    let mut file = env.create(NEW_MANIFEST)?;
-    env.write(&file, &bytes, 0)?;
-    file.sync()?;
-    env.directory.rename(&mut file, NEW_MANIFEST, SPARE_KEY)
+    env.replace_file(SPARE_KEY, &bytes)
 }
 
 /// Gets the data key of a database whose manifest is lost, if it has one.

@@ -1,21 +1,18 @@
-//! What a backup tool needs: reading a database's files, and making a database of them again. The crate
-//! `ebbdb-backup` is one such tool.
+//! What a backup tool needs to read a database. The crate `ebbdb-backup` is one such tool.
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ebbdb_io::{Runner, Work};
-use parking_lot::RwLock;
+use ebbdb_io::Work;
 
-use super::{Db, Engine, Position};
+use super::{Db, Engine, Keyspace, Lineage, Position};
 use crate::admin::live_files::{FileSet, LiveFile};
-use crate::admin::restore::RestoreTarget;
 use crate::encryption::MESSAGE;
 use crate::error::{Error, Result};
-use crate::lifecycle::Session;
-use crate::options::Options;
+use crate::files::access::Access;
+#[cfg(doc)]
+use crate::{Options, Restore};
 
 /// For backup tools.
 impl Db {
@@ -63,6 +60,36 @@ impl Db {
     pub fn memory_budget(&self) -> usize {
         self.engine.env.config.memory_budget
     }
+
+    /// Whether the path that was opened still leads to this database. It does not once the directory has
+    /// been renamed, or a link on the way leads elsewhere.
+    ///
+    /// # Errors
+    /// [`Error::Closed`] or [`Error::Io`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn is_at_its_path(&self) -> Result<bool> {
+        let (env, path) = (Arc::clone(&self.engine.env), self.engine.path.clone());
+        self.engine.reads.jobs.run(Work::Read, move || env.directory.is_at(&path)).await
+    }
+}
+
+/// For tools that make copies.
+impl Keyspace {
+    /// Whether the modes of the database's files or directories keep anyone from reading it. A copy
+    /// should then be for its owner alone. Only Unix has such modes.
+    ///
+    /// # Errors
+    /// [`Error::Closed`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn is_private(&self) -> Result<bool> {
+        let env = Arc::clone(&self.engine.env);
+        let job = move || Ok(env.directory.access() == Access::Private);
+        self.engine.reads.jobs.run(Work::Read, job).await
+    }
 }
 
 /// The files of one consistent state, from [`Db::live_files`]. [`Restore`] makes a database of them.
@@ -81,16 +108,21 @@ impl LiveFiles {
         Position(self.set.point)
     }
 
+    /// The identity and the past of that state.
+    pub fn lineage(&self) -> Lineage {
+        Lineage { runs: Arc::clone(&self.set.lineage), last_seq: self.set.point.seq }
+    }
+
     /// All of them. Those of an encrypted database are encrypted.
     pub fn files(&self) -> &[LiveFile] {
         &self.set.files
     }
 
-    /// Reads `len` bytes of `file` from `offset` on.
+    /// Reads `len` bytes of `file` from `offset` on, and checks every checksum that covers one of them.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for another file or bytes past its end, [`Error::Closed`],
-    /// [`Error::Io`], or [`Error::Corruption`] if the file is missing or cut short.
+    /// [`Error::Io`], or [`Error::Corruption`] if the file is damaged, missing or cut short.
     ///
     /// # Cancel safety
     /// Dropping the future has no effect.
@@ -110,99 +142,5 @@ impl fmt::Debug for LiveFiles {
             .field("position", &self.position())
             .field("files", &self.files())
             .finish()
-    }
-}
-
-/// A directory that is being filled with [`LiveFiles`]. Until [`finish`](Self::finish) has returned, an
-/// open refuses it as unfinished, also after a crash or a drop; the next restore then starts it over.
-#[derive(Debug)]
-pub struct Restore {
-    /// Writes hold it shared. `true` once they are over.
-    target: Arc<(RestoreTarget, RwLock<bool>)>,
-    runner: Runner,
-    options: Options,
-    db: Option<Db>,
-}
-
-async fn run<T: Send + 'static>(
-    runner: &Runner,
-    job: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    runner.run(Work::Checkpoint, || Some(()), |_| job()).await.map_err(Error::from_job)?
-}
-
-impl Restore {
-    /// Takes `path`, which must be missing, empty, or left by an unfinished restore. `options` are those
-    /// that the database needs: its file system, key, comparator and merge operators.
-    ///
-    /// # Errors
-    /// [`Error::AlreadyExists`], [`Error::Locked`] beside another restore, [`Error::InvalidOption`],
-    /// [`Error::NoRuntime`] or [`Error::Io`].
-    ///
-    /// # Cancel safety
-    /// If the future is dropped, the directory may be left as an unfinished restore.
-    pub async fn begin(path: impl AsRef<Path> + Send, options: Options) -> Result<Self> {
-        let mut options = options.create_if_missing(false).error_if_exists(false).read_only(false);
-        options.is_restoring = true;
-        options.check()?;
-        let Session { volume, path, runner, .. } = Session::new(path.as_ref(), &options, None)?;
-        let target = run(&runner, move || RestoreTarget::claim(&volume, &path)).await?;
-        Ok(Self { target: Arc::new((target, RwLock::new(false))), runner, options, db: None })
-    }
-
-    /// Writes a part of a file, and syncs it. Parts may come in any order, and at once.
-    ///
-    /// # Errors
-    /// [`Error::Io`], or [`Error::InvalidArgument`] after [`open`](Self::open) or for a name that no
-    /// [`LiveFile`] has.
-    ///
-    /// # Cancel safety
-    /// If the future is dropped, the part may still be written.
-    pub async fn write(&self, name: &str, offset: u64, bytes: Bytes) -> Result<()> {
-        let (target, name) = (Arc::clone(&self.target), name.to_owned());
-        let job = move || match *target.1.read() {
-            false => target.0.write(&name, offset, &bytes),
-            true => {
-                Err(Error::invalid("the restored files have been opened, and take no more writes"))
-            }
-        };
-        run(&self.runner, job).await
-    }
-
-    /// Opens the files, so that later commits can be [applied](Db::apply) before anyone else sees them.
-    /// Further calls give the same database.
-    ///
-    /// # Errors
-    /// Those of [`Db::open_with`].
-    ///
-    /// # Cancel safety
-    /// If the future is dropped, it can be called again.
-    pub async fn open(&mut self) -> Result<Db> {
-        if let Some(db) = &self.db {
-            return Ok(db.clone());
-        }
-        let target = Arc::clone(&self.target);
-        let end_writes = move || {
-            *target.1.write() = true;
-            target.0.directory.sync()
-        };
-        run(&self.runner, end_writes).await?;
-        let db = Db::open_with(&self.target.0.directory.path, self.options.clone()).await?;
-        Ok(self.db.insert(db).clone())
-    }
-
-    /// Opens the database unless that has been done, closes it, and lets others open it.
-    ///
-    /// # Errors
-    /// Those of [`Db::open_with`] and [`Db::close`].
-    ///
-    /// # Cancel safety
-    /// If the future is dropped, the directory is whole or refused as unfinished.
-    pub async fn finish(mut self) -> Result<()> {
-        self.open().await?.close().await?;
-        let Self { target, runner, .. } = self;
-        let finished = run(&runner, move || target.0.finish()).await;
-        runner.join().await;
-        finished
     }
 }

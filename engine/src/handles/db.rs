@@ -262,8 +262,7 @@ impl Db {
     /// # Cancel safety
     /// Once polled, the flush goes on even if the future is dropped.
     pub async fn flush(&self) -> Result<()> {
-        self.engine.queue.ensure_writable().await?;
-        self.engine.scheduler.flush().await
+        self.engine.flush().await
     }
 
     /// Makes a copy of the whole database at `path`, while writes go on. Returns the last commit in

@@ -20,7 +20,7 @@ const OPERATIONS_PER_BUDGET: usize = 64;
 
 /// The change feed.
 impl Db {
-    /// The position after the last commit. It is of use only with
+    /// The position after the last commit. A feed can go on from it only with
     /// [`Options::retain_changes`](crate::Options::retain_changes).
     pub fn position(&self) -> Position {
         let versions = &self.engine.reads.versions;

@@ -19,6 +19,7 @@ use crate::files::names::{FileId, FileName};
 use crate::read::catalog::Catalog;
 use crate::read::state::ReadState;
 use crate::version::Version;
+use crate::version::lineage::Lineage;
 use crate::version::manifest::{self, ManifestState};
 use crate::version::set::VersionSet;
 use crate::version::super_version::SuperVersion;
@@ -77,6 +78,12 @@ impl Follower {
             .transpose()?;
         catalog.iter().try_for_each(|catalog| bind_keyspaces(&tree, catalog, None))?;
         let (before, state) = (versions.visible(), Arc::clone(&listing.state));
+        let is_new_listing =
+            self.listing.as_ref().is_none_or(|old| old.revision != listing.revision);
+        let lineage = match is_new_listing {
+            true => Lineage::read(env, state.history.as_deref())?.into(),
+            false => versions.changes.lineage(),
+        };
         let old = Arc::downgrade(&versions.current().version);
         let has_new_version = !std::ptr::eq(old.as_ptr(), Arc::as_ptr(&tree.version));
         self.versions.extend(has_new_version.then_some(old));
@@ -89,7 +96,7 @@ impl Follower {
             versions.clock.set_skew(catalog.clock_skew);
             keyspaces.catch_up(catalog.spaces.into_inner());
         }
-        versions.changes.replace(state.history.clone(), wals);
+        versions.changes.replace(lineage, state.history.clone(), wals);
         versions.changes.note_durable(if state.closed_at.is_some() {
             tree.active.last_seq()
         } else {
@@ -98,8 +105,6 @@ impl Follower {
         versions.catch_up(tree);
         drop(keyspaces);
 
-        let is_new_listing =
-            self.listing.as_ref().is_none_or(|old| old.revision != listing.revision);
         (self.listing, self.is_intact) = (Some(listing), true);
         if (is_new_listing || !self.versions.is_empty() || self.pinned.is_empty())
             && !self.pin(versions, &state)

@@ -17,6 +17,7 @@ pub(crate) mod recovery;
 mod session;
 mod supervisor;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -27,6 +28,7 @@ pub(crate) use self::follower::Follower;
 pub(crate) use self::open::open;
 pub(crate) use self::session::Session;
 use crate::compaction::Scheduler;
+use crate::error::Result;
 use crate::files::Env;
 use crate::read::state::ReadState;
 use crate::status::Status;
@@ -38,6 +40,8 @@ use crate::write::{WriteController, WriteQueue};
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub closer: Closer,
+    /// As it was given, but absolute.
+    pub path: PathBuf,
     pub env: Arc<Env>,
     pub status: Arc<Status>,
     pub reads: Arc<ReadState>,
@@ -50,6 +54,12 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
+    /// Moves every acknowledged write into tables, also if a disk that was full has room again.
+    pub async fn flush(&self) -> Result<()> {
+        self.queue.ensure_writable().await?;
+        self.scheduler.flush().await
+    }
+
     /// Looks for what no timer looks for, and reports the metrics.
     pub fn notice_changes(&self) {
         self.reads.notice_changes();

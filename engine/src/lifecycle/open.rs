@@ -111,8 +111,19 @@ async fn start(
         (WriteController::new(&status, &scheduler), Arc::clone(&supervisor.watchers));
     status.add_listener(Waker::from(Arc::clone(&queue)));
     status.add_listener(Waker::from(Arc::clone(&scheduler)));
-    let engine =
-        Engine { closer, env, status, reads, queue, controller, watchers, scheduler, follower };
+    let path = session.path.clone();
+    let engine = Engine {
+        closer,
+        path,
+        env,
+        status,
+        reads,
+        queue,
+        controller,
+        watchers,
+        scheduler,
+        follower,
+    };
     engine.report_metrics();
 
     let Some(Writable { manifest, wal, spare, created }) = writable else {
@@ -200,6 +211,7 @@ async fn take_and_recover(
             last_seq,
             time,
             mut writable,
+            lineage,
             history,
             wals,
             durable_seq,
@@ -227,7 +239,7 @@ async fn take_and_recover(
             "opened"
         );
         let versions = lock.hold_tree(VersionSet::new(current, last_seq, chunks, clock));
-        versions.changes.replace(history, wals);
+        versions.changes.replace(lineage, history, wals);
         versions.changes.note_durable(durable_seq);
         versions.balance_memory(0);
         Ok(Loaded { versions, catalog, writable, follower })

@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use super::DirLock;
 use crate::callback::join_error;
 use crate::error::{Error, IoContext, Result};
+use crate::files::access::Access;
 use crate::files::dir_state::{self, DirState};
 use crate::files::directory::Directory;
 use crate::jobs::TaskJobs;
@@ -45,12 +46,13 @@ impl Session {
         let (volume, path) = (Arc::clone(&self.volume), self.path.clone());
         let job = self.run(move |lock| {
             let found = match creates {
-                true => Some(Directory::find_or_create(&volume, &path)?),
+                true => Some(Directory::find_or_create(&volume, &path, Access::Shared)?),
                 false => Directory::find(&volume, &path)?,
             };
             let Some(directory) = found.map(|found| lock.hold_directory(found)) else {
                 return Ok(None);
             };
+            directory.inherit_access();
             dir_state::survey(&directory).map(|state| Some((directory, state)))
         });
         job.await

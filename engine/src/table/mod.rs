@@ -20,6 +20,7 @@ mod builder;
 mod compression;
 mod cursor;
 mod expiry;
+mod extents;
 pub(crate) mod frame;
 mod frame_writer;
 #[cfg(fuzzing)]
@@ -81,6 +82,7 @@ struct PartitionSlot {
 pub(crate) struct Table {
     pub file: StoredFile,
     pub properties: TableProperties,
+    properties_extent: Extent,
     index: Index<PartitionSlot>,
     data_bytes: u64,
     /// The partitions that are in memory keep it there.
@@ -118,6 +120,7 @@ impl Table {
         Ok(Self {
             file,
             properties,
+            properties_extent: extent,
             index,
             data_bytes,
             dictionary: Mutex::default(),

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use super::history::{History, HistoryPoint, Segment};
+use super::lineage::Lineage;
 use crate::encoding::entry::{SeqNo, Time};
 use crate::error::{Error, Result};
 use crate::files::names::FileName;
@@ -28,6 +29,7 @@ pub(crate) struct Bookmark {
 
 #[derive(Debug, Default)]
 struct State {
+    lineage: Arc<Lineage>,
     history: Option<Arc<History>>,
     /// Oldest first. They hold only commits that have succeeded.
     live: Vec<WalPart>,
@@ -50,13 +52,22 @@ impl ChangeLog {
         self.state.lock().history.clone()
     }
 
+    pub fn lineage(&self) -> Arc<Lineage> {
+        Arc::clone(&self.state.lock().lineage)
+    }
+
     pub fn retained_history(&self) -> Result<Arc<History>> {
         self.history().ok_or_else(not_retained)
     }
 
     /// Replaces all, as a read-only open does when it has looked at the files.
-    pub fn replace(&self, history: Option<Arc<History>>, live: Vec<WalPart>) {
-        *self.state.lock() = State { history, live };
+    pub fn replace(
+        &self,
+        lineage: Arc<Lineage>,
+        history: Option<Arc<History>>,
+        live: Vec<WalPart>,
+    ) {
+        *self.state.lock() = State { lineage, history, live };
     }
 
     /// Takes the history of a manifest whose tables end at `last_seq`.
@@ -78,7 +89,7 @@ impl ChangeLog {
     }
 
     pub fn bytes(&self) -> u64 {
-        let State { history, live } = &*self.state.lock();
+        let State { history, live, .. } = &*self.state.lock();
         history
             .as_ref()
             .map_or(0, |history| history.bytes + live.iter().map(|part| part.len).sum::<u64>())
@@ -94,8 +105,12 @@ impl ChangeLog {
     }
 
     pub fn point(&self, seq: SeqNo) -> HistoryPoint {
-        let unretained = HistoryPoint { seq, ..HistoryPoint::default() };
-        self.history().map_or(unretained, |history| history.point(seq))
+        match &*self.state.lock() {
+            State { history: Some(history), .. } => history.point(seq),
+            State { lineage, .. } => {
+                HistoryPoint { seq, history: 0, epoch: lineage.run_of(seq).id }
+            }
+        }
     }
 
     /// The history, and the segment that holds the commit after `point`, if there is one. `visible` must
@@ -105,7 +120,7 @@ impl ChangeLog {
         point: HistoryPoint,
         visible: SeqNo,
     ) -> Result<(Arc<History>, Option<Segment>)> {
-        let State { history, live } = &*self.state.lock();
+        let State { history, live, .. } = &*self.state.lock();
         let history = history.as_ref().ok_or_else(not_retained)?;
         history.check_known(point, visible)?;
         if point.seq < history.start {

@@ -1,7 +1,7 @@
 //! The commits that the tables hold and the change feed can still give, as the manifest lists them.
 //!
 //! Sequence numbers are used again after a crash, and by a copy that goes its own way. So the history is
-//! cut into epochs, each with a random id: a new one begins with each open, and after a failed write.
+//! cut into epochs, each with an id of its own: a new one begins with each open, and after a failed write.
 //! Two databases that agree on the epoch of a sequence number agree on every commit up to it.
 //!
 //! ```text
@@ -37,13 +37,37 @@ pub(crate) struct HistoryPoint {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Epoch {
-    id: u64,
-    first_seq: SeqNo,
+    /// The epochs of one [run](super::lineage) differ only in [`WITHIN_RUN`].
+    pub id: u64,
+    pub first_seq: SeqNo,
 }
 
+const WITHIN_RUN: u64 = 0xFFFF;
+
 impl Epoch {
-    pub fn new(env: &Env, first_seq: SeqNo) -> Self {
-        Self { id: env.directory.volume.unique_number(), first_seq }
+    pub fn first_of_run(random: u64, first_seq: SeqNo) -> Self {
+        Self { id: (random & !WITHIN_RUN).max(WITHIN_RUN + 1), first_seq }
+    }
+
+    /// The epoch that follows a failed write.
+    pub fn next_in_run(self, first_seq: SeqNo) -> Self {
+        Self { id: self.id & !WITHIN_RUN | self.id.wrapping_add(1) & WITHIN_RUN, first_seq }
+    }
+
+    pub fn shares_run(self, id: u64) -> bool {
+        self.id & !WITHIN_RUN == id & !WITHIN_RUN
+    }
+
+    pub fn encode_all(epochs: &[Self], out: &mut Vec<u8>) {
+        put_varint(out, epochs.len() as u64);
+        for Self { id, first_seq } in epochs {
+            out.extend(id.to_le_bytes());
+            put_varint(out, first_seq.0);
+        }
+    }
+
+    pub fn decode(input: &mut Decoder<'_>) -> Decoded<Self> {
+        Ok(Self { id: input.u64()?, first_seq: SeqNo::checked(input.varint()?)? })
     }
 }
 
@@ -123,22 +147,15 @@ pub(crate) struct HistoryEdit {
 impl HistoryEdit {
     pub fn encode(&self, out: &mut Vec<u8>) {
         put_varint(out, self.start.0);
-        put_varint(out, self.epochs.len() as u64);
-        for Epoch { id, first_seq } in &self.epochs {
-            out.extend(id.to_le_bytes());
-            put_varint(out, first_seq.0);
-        }
+        Epoch::encode_all(&self.epochs, out);
         put_varint(out, self.segments.len() as u64);
         self.segments.iter().for_each(|segment| segment.encode(out));
     }
 
     pub fn decode(input: &mut Decoder<'_>) -> Decoded<Self> {
-        let epoch = |input: &mut Decoder<'_>| {
-            Ok(Epoch { id: input.u64()?, first_seq: SeqNo::checked(input.varint()?)? })
-        };
         Ok(Self {
             start: SeqNo::checked(input.varint()?)?,
-            epochs: input.list(epoch)?,
+            epochs: input.list(Epoch::decode)?,
             segments: input.list(Segment::decode)?,
         })
     }
@@ -158,14 +175,14 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// A history that has nothing to do with this one but its limits.
-    pub fn restarted(&self, env: &Env, start: SeqNo) -> Self {
+    /// A history that has nothing to do with this one but its limits. `run` made the commit `start`.
+    pub fn restarted(&self, env: &Env, start: SeqNo, run: Epoch) -> Self {
         Self {
             id: env.directory.volume.unique_number().max(1),
             bytes_kept: self.bytes_kept,
             millis_kept: self.millis_kept,
             start,
-            epochs: [Epoch::new(env, start)].into(),
+            epochs: [Epoch { first_seq: start, ..run }].into(),
             ..Self::default()
         }
     }
@@ -199,6 +216,10 @@ impl History {
             bytes: 0,
             ..*self
         }
+    }
+
+    pub fn epochs(&self) -> impl DoubleEndedIterator<Item = Epoch> {
+        self.epochs.iter().copied()
     }
 
     fn epoch_of(&self, seq: SeqNo) -> Option<Epoch> {

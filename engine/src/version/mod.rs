@@ -9,6 +9,7 @@ pub(crate) mod archive;
 pub(crate) mod change_log;
 pub(crate) mod dead_runs;
 pub(crate) mod history;
+pub(crate) mod lineage;
 pub(crate) mod manifest;
 pub(crate) mod set;
 pub(crate) mod super_version;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::VersionEdit;
 use super::archive::Archived;
-use super::history::{Epoch, HistoryEdit, Segment, Source};
+use super::history::{HistoryEdit, Segment, Source};
 use super::manifest::{Manifest, ManifestEdit, ManifestState, TableListing};
 use super::set::VersionSet;
 use super::super_version::Immutable;
@@ -123,10 +123,8 @@ impl VersionWriter {
                 )?;
             }
             // A read-only open may have seen the failed write that took these numbers.
-            archived
-                .edit
-                .epochs
-                .extend((succeeded < numbered).then(|| Epoch::new(env, succeeded.plus(1))));
+            let failed = history.epochs().next_back().filter(|_| succeeded < numbered);
+            archived.edit.epochs.extend(failed.map(|epoch| epoch.next_in_run(succeeded.plus(1))));
             Ok(archived)
         };
         self.jobs.run(Work::Flush, job).await

@@ -100,6 +100,21 @@ impl Volume for OsVolume {
         self.0.create_dir(dir)
     }
 
+    #[cfg(unix)]
+    fn create_private_dir(&self, dir: &Path) -> io::Result<()> {
+        self.0.create_private_dir(dir)
+    }
+
+    #[cfg(unix)]
+    fn create_files_privately(&self) {
+        self.0.create_files_privately();
+    }
+
+    #[cfg(unix)]
+    fn mode(&self, path: &Path) -> Option<u32> {
+        self.0.mode(path)
+    }
+
     fn remove_dir(&self, dir: &Path) -> io::Result<()> {
         self.0.remove_dir(dir)
     }

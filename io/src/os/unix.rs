@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::{Errno, retry_on_intr};
@@ -26,15 +27,19 @@ pub(super) fn open_file_limit() -> Option<u64> {
 
 /// Where relative paths start: an open directory, or else the working directory.
 #[derive(Debug, Default)]
-pub(super) struct Dir(Option<File>);
+pub(super) struct Dir {
+    held: Option<File>,
+    creates_privately: AtomicBool,
+}
 
 impl Dir {
     fn fd(&self) -> BorrowedFd<'_> {
-        self.0.as_ref().map_or(fs::CWD, File::as_fd)
+        self.held.as_ref().map_or(fs::CWD, File::as_fd)
     }
 
     fn open_with(&self, path: &Path, flags: OFlags) -> rustix::io::Result<File> {
-        let (flags, mode) = (flags | OFlags::CLOEXEC, Mode::from_raw_mode(0o666));
+        let mode = if self.creates_privately.load(SeqCst) { 0o600 } else { 0o666 };
+        let (flags, mode) = (flags | OFlags::CLOEXEC, Mode::from_raw_mode(mode));
         retry_on_intr(|| fs::openat(self.fd(), path, flags, mode)).map(File::from)
     }
 
@@ -51,7 +56,8 @@ impl Dir {
     }
 
     pub(super) fn open_dir(&self, dir: &Path) -> io::Result<Self> {
-        Ok(Self(Some(self.open_with(dir, OFlags::DIRECTORY)?)))
+        let held = Some(self.open_with(dir, OFlags::DIRECTORY)?);
+        Ok(Self { held, creates_privately: self.creates_privately.load(SeqCst).into() })
     }
 
     pub(super) fn inode(&self, path: &Path) -> io::Result<Inode> {
@@ -78,13 +84,26 @@ impl Dir {
     }
 
     pub(super) fn free_bytes(&self) -> Option<u64> {
-        let disk = fs::fstatvfs(self.0.as_ref()?).ok()?;
+        let disk = fs::fstatvfs(self.held.as_ref()?).ok()?;
         // A file system without a size, such as ramfs, reports no blocks at all.
         (disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     pub(super) fn create_dir(&self, dir: &Path) -> io::Result<()> {
         Ok(fs::mkdirat(self.fd(), dir, Mode::from_raw_mode(0o777))?)
+    }
+
+    pub(super) fn create_private_dir(&self, dir: &Path) -> io::Result<()> {
+        Ok(fs::mkdirat(self.fd(), dir, Mode::RWXU)?)
+    }
+
+    pub(super) fn create_files_privately(&self) {
+        self.creates_privately.store(true, SeqCst);
+    }
+
+    #[allow(clippy::unnecessary_cast, reason = "the field's type differs between systems")]
+    pub(super) fn mode(&self, path: &Path) -> Option<u32> {
+        Some(fs::statat(self.fd(), path, AtFlags::empty()).ok()?.st_mode as u32)
     }
 
     pub(super) fn remove_dir(&self, dir: &Path) -> io::Result<()> {
@@ -103,7 +122,7 @@ impl Dir {
     }
 
     pub(super) fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        match &self.0 {
+        match &self.held {
             Some(held) if dir == Path::new(".") => sync(held, File::sync_all),
             _ => sync(&self.open_with(dir, OFlags::DIRECTORY)?, File::sync_all),
         }

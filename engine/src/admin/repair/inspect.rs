@@ -7,11 +7,12 @@ use crate::encoding::entry::{Kind, SeqNo};
 use crate::encoding::key::{KeyspaceId, split_key};
 use crate::encoding::span::Cut;
 use crate::error::{Cancellable, Error, IoContext, Result};
-use crate::files::names::{FileKind, FileName, MANIFEST, SPARE_KEY};
+use crate::files::names::{FileKind, FileName, IDENTITY, MANIFEST, SPARE_KEY};
 use crate::files::open_files::StoredFile;
 use crate::files::spare_key;
 use crate::table::frame::find_frames;
 use crate::table::{Finding, Table};
+use crate::version::lineage::Lineage;
 use crate::version::manifest;
 use crate::wal;
 
@@ -26,6 +27,15 @@ pub(super) fn inspect(workspace: &Workspace, name: &OsStr) -> Cancellable<Inspec
     }
     match FileName::parse(name) {
         None if name == MANIFEST => inspection.of_manifest(workspace)?,
+        None if name == IDENTITY => {
+            inspection.add_fact("kind", "identity");
+            match Error::split_damage(Lineage::read(env, None))? {
+                Ok(lineage) => {
+                    inspection.add_fact("identity", format!("{:032x}", lineage.identity))
+                }
+                Err(damage) => Damage::note(&mut inspection.damage, damage),
+            }
+        }
         None if name == SPARE_KEY => {
             inspection.add_fact("kind", "spare copy of the wrapped data key");
             if let Err(damage) = Error::split_damage(spare_key::read(env))? {

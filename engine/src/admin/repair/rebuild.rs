@@ -19,7 +19,7 @@ use crate::encoding::entry::{SeqNo, Time};
 use crate::encoding::key::KeyspaceId;
 use crate::encoding::span::Span;
 use crate::error::{Cancellable, Error, Result};
-use crate::files::names::{FileKind, MANIFEST, READERS};
+use crate::files::names::{FileKind, IDENTITY, MANIFEST, READERS};
 use crate::options::{Config, OperatorNames};
 use crate::table::{NewTable, Placement, Table};
 use crate::version::manifest::ManifestState;
@@ -64,7 +64,9 @@ pub(super) fn rebuild(workspace: &Workspace, mut survey: Survey) -> Cancellable<
     }
     // Keys may have changed without a commit, so no earlier position may be trusted.
     let history = survey.state.as_ref().and_then(|state| state.history.as_ref());
-    state.history = history.map(|history| history.restarted(env, state.last_seq).into());
+    let lineage = survey.lineage.take().unwrap_or_default();
+    let run = lineage.run_of(state.last_seq);
+    state.history = history.map(|history| history.restarted(env, state.last_seq, run).into());
     let mut repair = Repair {
         damage: survey.verification.damage,
         doubts_keyspaces,
@@ -77,7 +79,7 @@ pub(super) fn rebuild(workspace: &Workspace, mut survey: Survey) -> Cancellable<
 
     env.directory.try_lock(READERS, LockMode::Exclusive)?; // Creates the file.
     version.files().for_each(|file| _ = file.file_ref.keep());
-    write_closed_manifest(env, state)?;
+    write_closed_manifest(env, state, &lineage)?;
     replaced.into_iter().for_each(|name| env.obsolete.add(name));
     Ok(repair)
 }
@@ -180,7 +182,9 @@ fn set_aside(
     let mut free_names =
         (1..).map(|number| format!("{SET_ASIDE_PREFIX}{number}")).filter(|name| !is_present(name));
     let aside = directory.create_subdirectory(&free_names.next().unwrap_or_default())?;
-    names.extend(is_present(MANIFEST).then(|| MANIFEST.to_owned()));
+    names.extend(
+        [MANIFEST, IDENTITY].into_iter().filter(|name| is_present(name)).map(str::to_owned),
+    );
     names.iter().try_for_each(|name| {
         directory.link_or_copy(name, &aside, || workspace.check_cancelled())
     })?;

@@ -13,6 +13,7 @@ use crate::files::open_files::StoredFile;
 use crate::files::{ReadTier, spare_key};
 use crate::lifecycle::recovery::{READ_ONLY_ATTEMPTS, check_wal_is_listed, last_written_wal};
 use crate::table::{BlobFiles, Finding, Table};
+use crate::version::lineage::Lineage;
 use crate::version::manifest::{self, ManifestState, TableListing};
 use crate::version::{Version, VersionEdit};
 use crate::wal;
@@ -43,6 +44,8 @@ pub(super) struct Survey {
     pub verification: Verification,
     /// What the manifest says, as far as it can be read.
     pub state: Option<ManifestState>,
+    /// `None` if its file is damaged.
+    pub lineage: Option<Lineage>,
     pub trust: Trust,
     pub files: Vec<FileName>,
     pub wals: Vec<FileId>,
@@ -112,6 +115,8 @@ impl Survey {
         if env.config.keyring.data_key().is_some() {
             survey.note(spare_key::read(env))?;
         }
+        let history = state.as_ref().and_then(|state| state.history.as_deref());
+        survey.lineage = survey.note(Lineage::read(env, history))?;
         survey.files = directory.numbered_files()?;
         env.skip_files(&survey.files, state.as_ref().map_or(FileId(1), |state| state.next_file));
         if let Some(state) = &state {

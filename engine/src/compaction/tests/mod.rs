@@ -77,7 +77,12 @@ impl Tree {
         let config = options.write_buffer_size(buffer_bytes).check().unwrap();
         let volume = SimFs::new(0).mount();
         let env = Env::new(
-            Directory::find_or_create(&volume, Path::new("/db")).unwrap(),
+            Directory::find_or_create(
+                &volume,
+                Path::new("/db"),
+                crate::files::access::Access::Shared,
+            )
+            .unwrap(),
             config,
             Arc::default(),
         );

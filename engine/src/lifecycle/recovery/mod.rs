@@ -27,6 +27,7 @@ use crate::read::catalog::Catalog;
 use crate::version::Version;
 use crate::version::archive::Archived;
 use crate::version::history::{Epoch, History, HistoryEdit};
+use crate::version::lineage::Lineage;
 use crate::version::manifest::{self, Manifest, ManifestState};
 use crate::version::super_version::SuperVersion;
 use crate::wal::record::FILE_HEADER_BYTES;
@@ -42,6 +43,7 @@ pub(crate) struct Recovered {
     pub last_seq: SeqNo,
     pub time: Time,
     pub writable: Option<Writable>,
+    pub lineage: Arc<Lineage>,
     pub history: Option<Arc<History>>,
     /// The WALs that `memtable` was read from.
     pub wals: Vec<WalPart>,
@@ -194,12 +196,15 @@ fn recover_read_only(env: &Arc<Env>) -> Result<Recovered> {
     let Replay { version, memtable, last_seq, time, wals, .. } = replay;
     let durable_seq = if state.closed_at.is_some() { last_seq } else { state.last_seq };
     let history = state.history;
+    // After the WALs, so that it has the run of every commit in them.
+    let lineage = Lineage::read(env, history.as_deref())?.into();
     Ok(Recovered {
         version,
         memtable: Some(memtable),
         last_seq,
         time,
         writable: None,
+        lineage,
         history,
         wals,
         durable_seq,
@@ -212,6 +217,9 @@ fn recover_writable(
     clock: impl FnOnce() -> Time,
 ) -> Result<Recovered> {
     bind_stored(&env.config, &old.keyspace_operators);
+    let created = old.wals.is_empty();
+    let mut lineage =
+        if created { Lineage::create(env) } else { Lineage::read(env, old.history.as_deref())? };
     let mut replay = Replay::new(env, &old, &Version::default())?;
     env.directory.try_lock(READERS, LockMode::Exclusive)?; // Creates the file.
     // If this mark stayed, a later loss of the manifest would look like an unfinished checkpoint.
@@ -223,12 +231,14 @@ fn recover_writable(
     let Replay { version, last_seq, time, wals, .. } = replay;
 
     let (wal, spare) = (WalWriter::create(env)?, WalWriter::create(env)?);
-    let (history, archived) = continue_history(env, &old, &wals, last_seq, clock)?;
+    let runs = [lineage.run_of(last_seq), lineage.begin_run(env, last_seq.plus(1))];
+    let (history, archived) = continue_history(env, &old, &wals, runs, clock)?;
+    lineage.store(env)?;
     spare_key::store(env)?;
     env.directory.sync()?;
     archived.copies.iter().for_each(|copy| _ = copy.keep());
     version.files().for_each(|file| _ = file.file_ref.keep());
-    let (created, mut manifest) = (old.wals.is_empty(), Manifest::new(old));
+    let mut manifest = Manifest::new(old);
     let state = ManifestState::of(&version, vec![wal.id, spare.id], time, &env.config);
     manifest.replace(env, ManifestState { history: history.clone(), ..state })?;
     discard_unlisted(env, &manifest.state, &version)?;
@@ -238,18 +248,19 @@ fn recover_writable(
         last_seq,
         time,
         writable: Some(Writable { manifest, wal, spare, created }),
+        lineage: lineage.into(),
         history,
         wals: Vec::new(),
         durable_seq: last_seq,
     })
 }
 
-/// The history with the replayed `wals` in it and a new epoch after them, if changes are retained.
+/// The history with the replayed `wals` in it and `new_run` after them, if changes are retained.
 fn continue_history(
     env: &Arc<Env>,
     old: &ManifestState,
     wals: &[WalPart],
-    last_seq: SeqNo,
+    [last_run, new_run]: [Epoch; 2],
     clock: impl FnOnce() -> Time,
 ) -> Result<(Option<Arc<History>>, Archived)> {
     let mut archived = Archived::default();
@@ -258,7 +269,7 @@ fn continue_history(
         return Ok((None, archived));
     };
     if old.history.is_none() {
-        history = history.restarted(env, last_seq);
+        history = history.restarted(env, new_run.first_seq.previous(), last_run);
     } else {
         let (now, mut before) = (clock(), old.last_seq);
         for part in
@@ -279,10 +290,7 @@ fn continue_history(
         history.add_trimming(&mut edit, now);
         history.apply(&edit);
     }
-    history.apply(&HistoryEdit {
-        epochs: vec![Epoch::new(env, last_seq.plus(1))],
-        ..HistoryEdit::default()
-    });
+    history.apply(&HistoryEdit { epochs: vec![new_run], ..HistoryEdit::default() });
     Ok((Some(Arc::new(history)), archived))
 }
 
