@@ -9,6 +9,7 @@ mod fixture;
 mod load;
 mod manual;
 pub mod model;
+pub mod operations;
 mod order;
 mod run;
 mod scan;

@@ -1,14 +1,33 @@
 //! The simulator, on as many seeds as a test run can afford. The `simulate` binary runs more.
 
-use ebbdb_tests::simulator::{Campaign, trace_seed};
+use ebbdb_tests::simulator::{Campaign, Subject, trace_seed};
 use ebbdb_tests::{FULL_DEPTH, depth, seed_count, seeds, with_deadline};
 
 #[test]
 fn many_seeds_keep_the_contract_and_reach_every_path() {
-    let campaign = Campaign { seeds: 0..seed_count(300), time: None, threads: 2 };
+    run_campaign(Subject::Engine, seed_count(300));
+}
+
+#[test]
+fn many_years_of_operations_lose_nothing_and_reach_every_path() {
+    run_campaign(Subject::Operations, seed_count(100));
+}
+
+#[test]
+fn the_same_seed_gives_the_same_year() {
+    with_deadline(|| {
+        for seed in seeds(8) {
+            let [first, second] = [(); 2].map(|()| ebbdb_tests::operations::diary(seed));
+            assert!(first.len() > 40 && first == second);
+        }
+    });
+}
+
+fn run_campaign(subject: Subject, seeds: u64) {
+    let campaign = Campaign { subject, seeds: 0..seeds, time: None, threads: 2 };
     let summary = campaign.run().unwrap_or_else(|failure| panic!("{failure}"));
     println!("{summary}");
-    assert_eq!(summary.seeds, seed_count(300));
+    assert_eq!(summary.seeds, seeds);
     for (event, count) in summary.coverage.counts() {
         assert!(count > 0 || depth() < FULL_DEPTH, "there were no {event}");
     }

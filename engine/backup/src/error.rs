@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ebbdb::Position;
+
 /// The result of a call of this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -10,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The store failed a request, after any retries of its own.
-    #[error("cannot {operation} {object}: {}", with_root(cause))]
+    #[error("cannot {operation} {object}: {}", with_root(&**cause))]
     #[non_exhaustive]
     Store {
         /// What was tried, such as `"read"`.
@@ -30,6 +32,49 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+
+    /// The repository holds the backups of another database.
+    #[error(
+        "{name} holds the backups of {owner}, and this is {found}; restore that one first, choose another name, or take the name over"
+    )]
+    #[non_exhaustive]
+    OtherDatabase {
+        /// The repository's name.
+        name: String,
+        /// The database that it belongs to.
+        owner: String,
+        /// The database that was to be backed up.
+        found: String,
+    },
+
+    /// Several copies of the database have been written since they parted, so none is the latest.
+    #[error(
+        "{name} holds histories that were each written after they parted, and end at {}; restore one by its position, or let the right one take the name over",
+        Vec::from_iter(positions.iter().map(Position::to_string)).join(" and at ")
+    )]
+    #[non_exhaustive]
+    Forked {
+        /// The repository's name.
+        name: String,
+        /// Where each history ends. That of the newest backup is first.
+        positions: Vec<Position>,
+    },
+
+    /// The store's listing leaves out an object that is there, so it cannot show what is safe to delete.
+    #[error(
+        "the store's listing leaves out {object}, which is there; nothing is deleted on its word"
+    )]
+    #[non_exhaustive]
+    ShortListing {
+        /// The object, from the repository's name on.
+        object: String,
+    },
+
+    /// The directory that a continuous backup was following has been moved away, or replaced.
+    #[error(
+        "the database's path no longer leads to the directory that was being backed up; start again"
+    )]
+    Moved,
 
     /// A newer release has written an object.
     #[error("{object} has layout version {version}; use a newer release of ebbdb")]
@@ -59,7 +104,9 @@ pub enum Error {
 
     /// The backup stood still for so long that a prune took it for crashed. See
     /// [`Retention::abandoned_after`](crate::Retention::abandoned_after).
-    #[error("the backup stood still for so long that a prune took it for crashed; run it again")]
+    #[error(
+        "the backup stood still for so long that a prune took it for crashed, or the store was emptied; run it again"
+    )]
     Abandoned,
 
     /// The progress callback asked to stop.
@@ -72,15 +119,29 @@ pub enum Error {
 }
 
 /// A store's message may leave out the system's, such as that a connection was refused.
-fn with_root(cause: &object_store::Error) -> String {
-    let chain =
-        std::iter::successors(Some(cause as &dyn std::error::Error), |error| error.source());
+pub(crate) fn with_root(cause: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(cause), |error| error.source());
     let (message, root) =
         (cause.to_string(), chain.last().map(ToString::to_string).unwrap_or_default());
     if message.contains(&root) { message } else { format!("{message}: {root}") }
 }
 
+/// Turns damage into a value.
+pub(crate) fn split_damage<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(error) if !matches!(error, Error::Corruption { .. }) => Err(error),
+        result => Ok(result),
+    }
+}
+
 impl Error {
+    /// Whether the store does not let this client do that, as with append-only or read-only credentials.
+    pub(crate) fn is_refusal(&self) -> bool {
+        use object_store::Error::{AlreadyExists, PermissionDenied, Precondition};
+        matches!(self, Self::Store { cause, .. }
+            if matches!(**cause, PermissionDenied { .. } | AlreadyExists { .. } | Precondition { .. }))
+    }
+
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
         Self::InvalidArgument { reason: reason.into() }
     }

@@ -20,7 +20,7 @@
 //! ```
 //!
 //! Start at [`Location`] and [`Repository`]. Every call needs a Tokio runtime. The feature `s3` adds
-//! `s3://` URLs.
+//! `s3://` URLs, and `metrics` a gauge for the age of a continuous backup.
 #![warn(missing_docs)]
 
 // Imports point down this list.
@@ -31,11 +31,14 @@ mod repository;
 mod continuous;
 
 mod prune;
-mod restore;
-mod upload;
 mod verify;
 
-mod timeline;
+mod list;
+mod restore;
+mod upload;
+
+mod damage;
+mod survey;
 
 mod progress;
 mod store;
@@ -48,13 +51,14 @@ mod error;
 pub use object_store;
 
 pub use crate::continuous::{Continuous, ContinuousOptions, Status};
+pub use crate::damage::Damage;
 pub use crate::error::{Error, Result};
 #[cfg(fuzzing)]
 pub use crate::layout::fuzz::fuzz;
+pub use crate::list::Backup;
 pub use crate::location::Location;
 pub use crate::progress::Progress;
 pub use crate::prune::{Pruned, Retention};
 pub use crate::repository::Repository;
-pub use crate::restore::Restored;
-pub use crate::timeline::{Backup, Target};
-pub use crate::verify::{Damage, Verification};
+pub use crate::restore::{Restored, Target};
+pub use crate::verify::Verification;

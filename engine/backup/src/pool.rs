@@ -17,6 +17,12 @@ pub(crate) async fn compute<T: Send + 'static>(
         tokio::task::yield_now().await;
         return Ok(job());
     }
+    blocking(job).await
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
     let runtime = Handle::try_current().map_err(|_| ebbdb::Error::NoRuntime)?;
     runtime.spawn_blocking(job).await.map_err(|error| match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),

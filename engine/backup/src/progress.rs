@@ -18,6 +18,10 @@ pub struct Progress {
 
 pub(crate) type Callback<'a> = &'a mut (dyn FnMut(Progress) -> ControlFlow<()> + Send);
 
+pub(crate) fn go_on(_: Progress) -> ControlFlow<()> {
+    ControlFlow::Continue(())
+}
+
 pub(crate) struct Meter<'a> {
     progress: Progress,
     callback: Callback<'a>,

@@ -1,16 +1,17 @@
 //! Reads all that a restore could need.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
+use ebbdb::Position;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::error::{Error, Result};
-use crate::layout::names::{BackupName, ChunkName, SegmentName};
+use crate::damage::{Damage, check_chunks};
+use crate::error::{Result, split_damage};
+use crate::layout::names::{BackupId, BackupName, ChunkName, DamagedName, IndexName, SegmentName};
 use crate::progress::{Callback, Meter};
-use crate::restore::DOWNLOADS;
-use crate::store::{Entry, Store};
-use crate::timeline::{Target, Timeline};
+use crate::restore::check_without_options;
+use crate::store::{DOWNLOADS, Entry, MISSING, Store};
+use crate::survey::{Headers, Inventory, Survey, Timeline};
 
 /// What a verification has found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,86 +21,85 @@ pub struct Verification {
     pub backups: usize,
     /// All that is wrong. It is empty for a sound repository.
     pub damage: Vec<Damage>,
-}
-
-/// A stored object that is damaged or missing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Damage {
-    /// The object, from the repository's name on.
-    pub object: String,
-    /// What is wrong with it.
-    pub reason: String,
-    /// The ids of the backups that need it. It is empty for changes.
-    pub backups: Vec<String>,
-}
-
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.object, self.reason)?;
-        match self.backups.is_empty() {
-            true => Ok(()),
-            false => write!(f, "; needed by backup {}", self.backups.join(", ")),
-        }
-    }
-}
-
-/// Turns damage into a value.
-fn damage_of<T>(result: Result<T>) -> Result<Result<T, Damage>> {
-    match result {
-        Ok(value) => Ok(Ok(value)),
-        Err(Error::Corruption { object, reason }) => {
-            Ok(Err(Damage { object, reason, backups: Vec::new() }))
-        }
-        Err(error) => Err(error),
-    }
+    /// Where each history ends. With more than one, [`Target::Latest`](crate::Target::Latest) is refused.
+    pub histories: Vec<Position>,
 }
 
 pub(crate) async fn verify(store: &Store, callback: Callback<'_>) -> Result<Verification> {
-    let timeline = Timeline::load(store, Target::Latest).await?;
-    let (mut damage, mut chunks) = (Vec::new(), BTreeSet::new());
-    for &backup in &timeline.backups {
-        match damage_of(store.get_listing(backup).await)? {
-            Ok(None) => {}
-            Ok(Some(listing)) => {
+    let (noted, inventory) = (store.damaged().await?, Survey::inventory(store).await?);
+    let (mut headers, mut chunks) = (Headers::default(), BTreeSet::new());
+    for backup in inventory.backup_names() {
+        match split_damage(store.get_listing(backup).await)? {
+            Ok(listing) => {
                 for (_, extent, chunk) in listing.parts() {
                     tokio::task::coop::consume_budget().await;
                     chunks.insert((chunk, extent.len));
                 }
+                headers.read.insert(backup, listing.header);
             }
-            Err(found) => damage.push(Damage { backups: vec![backup.id.to_string()], ..found }),
+            Err(damage) => _ = headers.damaged.insert(backup, damage),
         }
     }
-    let sizes = chunks.iter().map(|(_, len)| *len as u64);
-    let sizes = sizes.chain(timeline.segments.iter().map(|segment| segment.size));
+    let survey = Survey::of(store, inventory, headers).await?;
+    let (store, segments) = (&survey.fitting(store), &survey.inventory.segments);
+    let sizes = chunks
+        .iter()
+        .map(|(_, len)| *len as u64)
+        .chain(segments.iter().map(|segment| segment.size));
     let mut meter = Meter::start(sizes.fold(0, u64::saturating_add), callback)?;
-    let damaged_chunks = check_chunks(store, chunks, &mut meter).await?;
-    damage.extend(blame(store, &timeline.backups, damaged_chunks).await?);
-    damage.extend(check_segments(store, timeline.segments.clone(), &mut meter).await?);
-    damage.extend(timeline.gaps().into_iter().map(|name| Damage {
-        object: store.describe(name),
-        reason: "the changes before it are missing".to_owned(),
-        backups: Vec::new(),
-    }));
-    Ok(Verification { backups: timeline.backups.len(), damage })
+    let mut sound = BTreeSet::from_iter(chunks.iter().map(|(name, _)| DamagedName::Chunk(*name)));
+    sound.extend(segments.iter().map(|segment| DamagedName::Segment(segment.name)));
+    sound.retain(|name| noted.contains(name));
+
+    let bad_chunks = check_chunks(store, chunks.into_iter().collect(), &mut meter).await?;
+    let bad_segments = check_segments(store, segments, &mut meter).await?;
+    bad_chunks.iter().for_each(|(name, _)| _ = sound.remove(&DamagedName::Chunk(*name)));
+    bad_segments.iter().for_each(|(name, _)| _ = sound.remove(&DamagedName::Segment(*name)));
+    if let Err(error) = store.forget_damaged(sound.into_iter().collect()).await {
+        tracing::debug!(%error, "objects that have been mended stay noted as damaged");
+    }
+
+    let mut damage = check_listings(store, &survey).await?;
+    damage.extend(blame(store, &survey.timeline.backups, bad_chunks).await?);
+    damage.extend(bad_segments.into_iter().map(|(_, damage)| damage));
+    damage.extend(check_continuity(store, &survey).await?);
+    if damage.is_empty() {
+        damage.extend(check_old_heads(store, &survey).await?);
+    }
+    let histories = survey.heads.iter().map(|head| head.point.position()).collect();
+    Ok(Verification { backups: survey.inventory.backups.len(), damage, histories })
 }
 
-async fn check_chunks(
-    store: &Store,
-    chunks: BTreeSet<(ChunkName, usize)>,
-    meter: &mut Meter<'_>,
-) -> Result<Vec<(ChunkName, Damage)>> {
-    let check = |(name, len): (ChunkName, usize)| async move {
-        damage_of(store.get_chunk(name, len).await).map(|read| (name, len, read.err()))
-    };
-    let mut checks = stream::iter(chunks).map(check).buffer_unordered(DOWNLOADS);
-    let mut damaged = Vec::new();
-    while let Some((name, len, damage)) = checks.try_next().await? {
-        damaged.extend(damage.map(|damage| (name, damage)));
-        meter.advance(len as u64, true)?;
+/// The backups' own listings, the index, and the store's listing.
+async fn check_listings(store: &Store, survey: &Survey) -> Result<Vec<Damage>> {
+    let (Inventory { backups, missing_backups, unlisted, .. }, mut found) =
+        (&survey.inventory, Vec::new());
+    let missing = missing_backups.iter().map(|name| (*name, store.missing(*name)));
+    let damaged = survey.headers.damaged.iter().map(|(name, damage)| (*name, damage.clone()));
+    // Those that have left the index were pruned meanwhile.
+    let indexed = store.indexed_backups().await?;
+    for (name, damage) in
+        missing.chain(damaged).map(|(name, damage)| (name, Damage::in_backup(damage, name)))
+    {
+        found.extend((damage.reason != MISSING || indexed.contains(&name)).then_some(damage));
     }
-    damaged.sort_by_key(|(name, _)| *name);
-    Ok(damaged)
+    let indexes = [
+        split_damage(store.read_index::<BackupName>(IndexName::Backups).await)?.err(),
+        split_damage(store.read_index::<SegmentName>(IndexName::Changes).await)?.err(),
+    ];
+    found.extend(indexes.into_iter().flatten().map(Damage::of));
+    found.extend(
+        unlisted
+            .iter()
+            .map(|object| Damage::new(object.clone(), "the store's listing leaves it out")),
+    );
+    if backups.is_empty() && found.is_empty() && store.names::<BackupId>().await?.is_empty() {
+        found.push(Damage::new(
+            store.describe_folder::<BackupName>(),
+            "there is no backup, so nothing can be restored",
+        ));
+    }
+    Ok(found)
 }
 
 /// Names the backups that need each chunk. If none does any more, a prune has taken it meanwhile.
@@ -112,7 +112,7 @@ async fn blame(
         return Ok(Vec::new());
     }
     for &backup in backups {
-        let Ok(Some(listing)) = damage_of(store.get_listing(backup).await)? else { continue };
+        let Ok(listing) = split_damage(store.get_listing(backup).await)? else { continue };
         let needed = BTreeSet::from_iter(listing.files.into_iter().flat_map(|file| file.chunks));
         for (_, damage) in damaged.iter_mut().filter(|(name, _)| needed.contains(name)) {
             damage.backups.push(backup.id.to_string());
@@ -122,21 +122,64 @@ async fn blame(
     Ok(damage.filter(|damage| !damage.backups.is_empty()).collect())
 }
 
-/// A segment that has gone since it was listed was pruned.
 async fn check_segments(
     store: &Store,
-    segments: Vec<Entry<SegmentName>>,
+    segments: &[Entry<SegmentName>],
     meter: &mut Meter<'_>,
-) -> Result<Vec<Damage>> {
+) -> Result<Vec<(SegmentName, Damage)>> {
     let check = |segment: Entry<SegmentName>| async move {
-        let read = store.get_framed(segment.name, |_| Ok(())).await;
-        damage_of(read).map(|read| (segment.size, read.err()))
+        let read = async {
+            for part in store.get_segment(segment).await?.parts(segment.name) {
+                store.get_part(part).await?;
+            }
+            Ok(())
+        };
+        let damage = match split_damage(read.await)? {
+            // A segment that has gone since it was listed was pruned.
+            Err(damage) if store.has(segment.name).await? => Some(Damage::of(damage)),
+            _ => None,
+        };
+        Result::<_>::Ok((segment, damage))
     };
     let (mut checks, mut damaged) =
-        (stream::iter(segments).map(check).buffered(DOWNLOADS), Vec::new());
-    while let Some((size, damage)) = checks.try_next().await? {
-        damaged.extend(damage);
-        meter.advance(size, true)?;
+        (stream::iter(segments.to_vec()).map(check).buffered(DOWNLOADS), Vec::new());
+    while let Some((segment, damage)) = checks.try_next().await? {
+        damaged.extend(damage.map(|damage| (segment.name, damage)));
+        meter.advance(segment.size, true)?;
+    }
+    for (name, _) in &damaged {
+        store.note_damaged(DamagedName::Segment(*name)).await;
     }
     Ok(damaged)
+}
+
+/// Finds the segments that are missing: between others, and at the end.
+async fn check_continuity(store: &Store, survey: &Survey) -> Result<Vec<Damage>> {
+    let Inventory { segments, missing_segment, .. } = &survey.inventory;
+    // With every backup, so that a damaged one is not reported again as a gap.
+    let timeline =
+        Timeline::build(survey.inventory.all_backups().into_iter().collect(), segments.clone())
+            .await?;
+    let gaps = timeline.gaps().into_iter().filter(|name| !survey.is_given_up(name.end));
+    let mut found = Vec::from_iter(
+        gaps.map(|name| Damage::new(store.describe(name), "the changes before it are missing")),
+    );
+    let last = missing_segment.map(|name| store.describe(name));
+    let lost = survey.losses(store).into_iter().find(|loss| Some(&loss.object) == last.as_ref());
+    found.extend(lost.map(|loss| Damage::new(loss.object, loss.reason)));
+    Ok(found)
+}
+
+/// Version 0.1 stored a damaged file as it was, so a sound chunk does not show that its backups are sound.
+async fn check_old_heads(store: &Store, survey: &Survey) -> Result<Vec<Damage>> {
+    let mut found = Vec::new();
+    for backup in survey.heads.iter().map(|head| head.route.backup) {
+        if let Some(None) = survey.headers.read.get(&backup)
+            && let Ok(listing) = split_damage(store.get_listing(backup).await)?
+            && let Err(damage) = split_damage(check_without_options(store, backup, &listing).await)?
+        {
+            found.push(Damage::in_backup(damage, backup));
+        }
+    }
+    Ok(found)
 }

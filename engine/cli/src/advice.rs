@@ -13,6 +13,14 @@ pub fn explain(error: &anyhow::Error) -> String {
         (.., Some(ebbdb_backup::Error::Corruption { .. })) => {
             format!("{error}; `ebbdb verify-backups` lists all damage")
         }
+        (.., Some(ebbdb_backup::Error::OtherDatabase { .. })) => {
+            format!(
+                "{error}: with `ebbdb restore`, with --name, or with `ebbdb backup --take-over`"
+            )
+        }
+        (.., Some(ebbdb_backup::Error::Forked { .. })) => {
+            format!("{error}: with --commit, or with `ebbdb backup --take-over`")
+        }
         _ => error.to_string(),
     }
 }

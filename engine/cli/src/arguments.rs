@@ -149,7 +149,16 @@ pub enum Command {
         json: bool,
     },
     /// Read all backups at a location, and list all damage; needs no key
-    VerifyBackups(Backups),
+    VerifyBackups {
+        #[command(flatten)]
+        backups: Backups,
+        /// Also do all that a restore of the latest state does, but write nothing; needs the key
+        #[arg(long)]
+        rehearse: bool,
+        /// The operator of the merges among the changes, if there are any
+        #[arg(long, requires = "rehearse")]
+        merge_operator: Option<Operator>,
+    },
     /// Remove old backups, and free the space that only they needed
     PruneBackups {
         #[command(flatten)]
@@ -342,6 +351,9 @@ pub struct BackupPlan {
     /// Go on sending each commit, until Ctrl-C; the writer must retain changes
     #[arg(long, short)]
     pub follow: bool,
+    /// Make the name this database's, and abandon the backups of any other database or history under it
+    #[arg(long)]
+    pub take_over: bool,
 }
 
 #[derive(Debug, Args)]
@@ -370,6 +382,9 @@ pub struct RestorePlan {
     pub backups: Backups,
     /// The new database's directory, which must be missing or empty
     pub dir: PathBuf,
+    /// Only this keyspace, or with "" the default one; the directory may then hold a database, which gets it
+    #[arg(long, value_name = "NAME")]
+    pub keyspace: Option<String>,
     /// This backup, with no later change
     #[arg(long, value_name = "ID", group = "target")]
     pub backup: Option<String>,

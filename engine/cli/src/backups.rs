@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use ebbdb::Db;
+use ebbdb::{Db, Options};
 use ebbdb_backup::{Backup, ContinuousOptions, Location, Progress, Repository, Retention, Target};
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -24,15 +24,28 @@ pub async fn back_up(session: &mut Session, plan: &BackupPlan) -> Result<()> {
     let db = unless(session.interrupted.clone(), session.open(&plan.dir, Access::Read)).await?;
     let name = plan.name.clone().map_or_else(|| name_of(&plan.dir), Ok)?;
     let repository = location.repository(&name)?;
-    if plan.follow {
-        return follow(session, &repository, &db, &name).await;
+    if plan.take_over || !plan.follow {
+        back_up_once(session, &repository, &db, &name, plan.take_over).await?;
     }
+    if plan.follow { follow(session, &repository, &db, &name).await } else { Ok(()) }
+}
+
+async fn back_up_once(
+    session: &mut Session,
+    repository: &Repository,
+    db: &Db,
+    name: &str,
+    takes_over: bool,
+) -> Result<()> {
     let (mut show, mut sent_bytes) = (count_bytes(session, "backing up"), 0);
     let progress = |progress: Progress| {
         sent_bytes = progress.transferred_bytes;
         show(progress)
     };
-    let backup = patiently(session, repository.back_up_with(&db, progress)).await?;
+    let backup = match takes_over {
+        true => patiently(session, repository.take_over_with(db, progress)).await?,
+        false => patiently(session, repository.back_up_with(db, progress)).await?,
+    };
     let (size, sent) = (HumanBytes(backup.bytes), HumanBytes(sent_bytes));
     session.tell(format!("backed up {name}: {size}, of which {sent} had to be sent"));
     session.print(backup.id).await
@@ -58,15 +71,26 @@ async fn follow(session: &mut Session, repository: &Repository, db: &Db, name: &
     let first =
         unless(session.interrupted.clone(), async { Ok(continuous.flush().await?) }).await?;
     session.tell(format!("following {name} from {first}"));
-    let mut was_failing = false;
+    let (mut was_failing, mut losses) = (false, 0);
     while session
         .interrupted
         .run_until_cancelled(tokio::time::sleep(STATUS_INTERVAL))
         .await
         .is_some()
     {
-        let error = continuous.status().error;
+        let status = continuous.status();
+        if let Some(loss) = status.last_loss.filter(|_| status.losses > losses) {
+            session.tell(format!("warning: {loss}; starting again with a backup"));
+        }
+        let error = status.error;
+        losses = status.losses;
         match (&error, was_failing) {
+            (Some(error), _)
+                if status.has_ended
+                    || matches!(error, ebbdb_backup::Error::OtherDatabase { .. }) =>
+            {
+                return Err(error.clone().into());
+            }
             (Some(error), false) => session.tell(format!("warning: {error}; trying again")),
             (None, true) => session.tell("sending again"),
             _ => {}
@@ -157,8 +181,14 @@ pub async fn list(session: &mut Session, backups: &Backups, is_json: bool) -> Re
     session.print(lines.join("\n")).await
 }
 
-pub async fn verify(session: &mut Session, backups: &Backups) -> Result<Outcome> {
+/// `rehearsal` has the operator for one, if one is wanted.
+pub async fn verify(
+    session: &mut Session,
+    backups: &Backups,
+    rehearsal: Option<Option<Operator>>,
+) -> Result<Outcome> {
     let mut outcome = Outcome::Done;
+    let options = rehearsal.map(|operator| restore_options(session, operator)).transpose()?;
     for (name, repository) in find_all(backups).await? {
         let found = repository.verify_with(count_bytes(session, "verifying")).await?;
         let verdict = match found.damage.len() {
@@ -171,6 +201,30 @@ pub async fn verify(session: &mut Session, backups: &Backups) -> Result<Outcome>
             _ = session.print(damage).await;
         }
         session.tell(format!("{name}: backups: {}, {verdict}", found.backups));
+        if let [_, _, ..] = found.histories[..] {
+            let ends =
+                Vec::from_iter(found.histories.iter().map(ToString::to_string)).join(" and at ");
+            session.tell(format!(
+                "warning: {name} has no latest state, but histories that end at {ends}"
+            ));
+        }
+        let Some(options) = options.clone() else { continue };
+        match repository
+            .rehearse_with(Target::Latest, options, count_bytes(session, "rehearsing"))
+            .await
+        {
+            Ok(restored) => {
+                session.tell(format!("{name}: a restore would reach {}", restored.position))
+            }
+            Err(
+                error @ (ebbdb_backup::Error::Corruption { .. }
+                | ebbdb_backup::Error::Forked { .. }),
+            ) => {
+                outcome = Outcome::Negative;
+                _ = session.print(format!("a restore would fail: {error}")).await;
+            }
+            Err(error) => return Err(explain_restore(error)),
+        }
     }
     Ok(outcome)
 }
@@ -196,6 +250,9 @@ pub async fn prune(
         pruned.removed.len(),
         HumanBytes(pruned.freed_bytes)
     ));
+    for damage in &pruned.damage {
+        session.tell(format!("warning: {damage}; that backup was not counted"));
+    }
     if pruned.is_deferred {
         session
             .tell("a backup is running, or has crashed lately, so a later prune frees the space");
@@ -210,18 +267,35 @@ pub async fn restore(session: &mut Session, plan: &RestorePlan) -> Result<()> {
         RestorePlan { time: Some(time), .. } => Target::Time(*time),
         _ => Target::Latest,
     };
-    let options =
-        Operator::add(plan.merge_operator, session.options()?).require_merge_operator(false);
-    let (name, repository) = find_one(&plan.backups).await?;
-    let restored =
-        repository.restore_with(&plan.dir, target, options, count_bytes(session, "restoring"));
-    let restored = restored.await.map_err(|error| match error {
-        ebbdb_backup::Error::Db(ebbdb::Error::Merge { reason, .. }) if reason.contains("Options::") => anyhow!(
-            "the changes have merges; give --merge-operator counter or --merge-operator append. If it is a custom operator, only a program that has it can restore them"
+    let options = restore_options(session, plan.merge_operator)?;
+    let ((name, repository), progress) =
+        (find_one(&plan.backups).await?, count_bytes(session, "restoring"));
+    let (what, restored) = match &plan.keyspace {
+        None => (name, repository.restore_with(&plan.dir, target, options, progress).await),
+        Some(keyspace) => (
+            format!("the keyspace {keyspace:?} of {name}"),
+            repository.restore_keyspace_with(&plan.dir, keyspace, target, options, progress).await,
         ),
-        error => error.into(),
-    })?;
+    };
+    let restored = restored.map_err(explain_restore)?;
     let time = timestamp(restored.time);
-    session.tell(format!("restored {name} from backup {} as it was at {time}", restored.backup));
+    session.tell(format!("restored {what} from backup {} as it was at {time}", restored.backup));
     session.print(restored.position).await
+}
+
+fn restore_options(session: &Session, operator: Option<Operator>) -> Result<Options> {
+    Ok(Operator::add(operator, session.options()?).require_merge_operator(false))
+}
+
+fn explain_restore(error: ebbdb_backup::Error) -> anyhow::Error {
+    match error {
+        ebbdb_backup::Error::Db(ebbdb::Error::Merge { reason, .. })
+            if reason.contains("Options::") =>
+        {
+            anyhow!(
+                "the changes have merges; give --merge-operator counter or --merge-operator append. If it is a custom operator, only a program that has it can restore them"
+            )
+        }
+        error => error.into(),
+    }
 }

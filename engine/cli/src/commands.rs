@@ -33,7 +33,9 @@ async fn dispatch(command: Command, session: &mut Session) -> Result<Outcome> {
         Command::Get { key, deadlines } => return pairs::get(session, &key, deadlines).await,
         Command::Inspect { file } => return inspect(session, &file).await,
         Command::Verify(Directory { dir }) => return verify(session, &dir).await,
-        Command::VerifyBackups(backups) => return backups::verify(session, &backups).await,
+        Command::VerifyBackups { backups, rehearse, merge_operator } => {
+            return backups::verify(session, &backups, rehearse.then_some(merge_operator)).await;
+        }
         Command::Put { key, value } => pairs::put(session, &key, &value).await?,
         Command::Delete(key) => pairs::delete(session, &key).await?,
         Command::DeleteRange { pairs, bounds, all } => {

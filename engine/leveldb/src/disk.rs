@@ -73,3 +73,37 @@ fn is_unsupported(error: &io::Error) -> bool {
 fn is_not_ours(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
 }
+
+/// Whether the modes of `file` or of the directories above it keep anyone from reading it.
+#[cfg(unix)]
+pub(crate) fn is_private(file: &Path) -> Result<bool> {
+    use std::os::unix::fs::MetadataExt;
+    let file = fs::canonicalize(file).during("resolve", file)?;
+    let lacks =
+        |path: &Path, bits: u32| fs::metadata(path).is_ok_and(|found| found.mode() & bits != bits);
+    Ok(lacks(&file, 0o044) || file.ancestors().skip(1).any(|directory| lacks(directory, 0o011)))
+}
+
+#[cfg(not(unix))]
+pub(crate) fn is_private(_: &Path) -> Result<bool> {
+    Ok(false)
+}
+
+/// Leaves a file or a directory to its owner alone.
+#[cfg(unix)]
+pub(crate) fn make_private(path: &Path) -> Result<()> {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    let mode = fs::metadata(path).during("open", path)?.mode() & !0o077;
+    match fs::set_permissions(path, fs::Permissions::from_mode(mode)) {
+        // A file system without modes, such as FAT, refuses that.
+        Err(error) if is_unsupported(&error) || error.kind() == ErrorKind::PermissionDenied => {
+            Ok(())
+        }
+        set => set.during("protect", path),
+    }
+}
+
+#[cfg(not(unix))]
+pub(crate) fn make_private(_: &Path) -> Result<()> {
+    Ok(())
+}

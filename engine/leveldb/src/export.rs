@@ -35,7 +35,7 @@ pub async fn export(source: &Keyspace, target: impl AsRef<Path> + Send) -> Resul
 
 /// As [`export`]. Now and then `progress` is told how many pairs have been written, and can stop it.
 ///
-/// Values lose their deadlines. The directory is durable. `target` must be missing or an empty
+/// Values lose their deadlines. The directory is durable, and private if the source is. `target` must be missing or an empty
 /// directory, which is then filled and not replaced. After a crash it is whole, or as it was, or
 /// unfinished: LevelDB refuses it, and the next export starts over.
 ///
@@ -52,7 +52,7 @@ pub async fn export_with(
     progress: impl FnMut(u64) -> ControlFlow<()> + Send,
 ) -> Result<Report> {
     let (pairs, target) = (source.iter().fill_cache(false), target.as_ref().to_owned());
-    let staging = Staging::open(target, &LEVELDB, None).await?;
+    let staging = Staging::open(target, &LEVELDB, None, source.is_private().await?).await?;
     let exported = fill(&staging, pairs, progress).await;
     staging.finish(exported).await
 }

@@ -8,12 +8,12 @@ use std::time::Duration;
 use ebbdb::{Db, Operation, Options, WriteBatch};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::Report;
 use crate::error::{Error, Result};
 use crate::pool::blocking;
 use crate::source::Source;
 use crate::staging::Staging;
 use crate::target::Layout;
+use crate::{Report, disk};
 
 const EBBDB: Layout = Layout {
     staging_suffix: ".ebb-import",
@@ -34,7 +34,8 @@ pub async fn import(
 /// As [`import`]. Now and then `progress` is told how many entries have been read, and can stop it.
 ///
 /// The source is never changed. It is refused if any process has it open, this one included, and is
-/// locked against writers meanwhile. The new database is durable and closed.
+/// locked against writers meanwhile. The new database is durable and closed, and for its owner alone
+/// unless everyone can read the source.
 ///
 /// `target` must be missing or an empty directory, which is then filled and not replaced. After a
 /// crash it is whole, or as it was, or unfinished: ebbdb refuses it, and the next import starts over.
@@ -62,8 +63,12 @@ pub async fn import_with_options(
     mut progress: impl FnMut(u64) -> ControlFlow<()> + Send,
 ) -> Result<Report> {
     let (source, target) = (source.as_ref().to_owned(), target.as_ref().to_owned());
-    let (opened, source) = blocking(move || Ok((Box::new(Source::open(&source)?), source))).await?;
-    let staging = Staging::open(target, &EBBDB, Some(source)).await?;
+    let opening = blocking(move || {
+        let opened = Box::new(Source::open(&source)?);
+        Ok((opened, disk::is_private(&source.join("CURRENT"))?, source))
+    });
+    let (opened, is_private, source) = opening.await?;
+    let staging = Staging::open(target, &EBBDB, Some(source), is_private).await?;
     let mut entries = 0;
     let advance = |count: usize| {
         entries += count as u64;

@@ -25,10 +25,11 @@ impl Staging {
         target: PathBuf,
         layout: &'static Layout,
         source: Option<PathBuf>,
+        is_private: bool,
     ) -> Result<Self> {
         let Claim { caller, jobs } = claim(&target).await?;
         let locking = blocking(move || {
-            let target = Target::new(&target, layout)?;
+            let target = Target::new(&target, layout, is_private)?;
             source.map_or(Ok(()), |source| target.check_outside(&source))?;
             if let Some(earlier) = target.when_missing() {
                 // What cannot be removed there is not in the way.

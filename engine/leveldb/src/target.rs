@@ -45,6 +45,8 @@ pub(crate) struct Target {
     pub path: PathBuf,
     /// Whether it existed at the start, and so is filled.
     exists: bool,
+    /// Whether the source keeps anyone out, so that the copy is for its owner alone.
+    is_private: bool,
     layout: &'static Layout,
 }
 
@@ -58,10 +60,10 @@ struct Contents {
 
 impl Target {
     /// Checks that `path` is missing, empty or unfinished. Changes nothing.
-    pub fn new(path: &Path, layout: &'static Layout) -> Result<Self> {
+    pub fn new(path: &Path, layout: &'static Layout, is_private: bool) -> Result<Self> {
         let exists = if_found(fs::read_dir(path)).during("create", path)?.is_some();
         let path = resolve(&std::path::absolute(path).during("resolve", path)?);
-        let target = Self { path, exists, layout };
+        let target = Self { path, exists, is_private, layout };
         if !exists && target.path.is_symlink() {
             return Err(target.bad("it is a symbolic link to nothing"));
         } else if !exists && target.path.file_name().is_none() {
@@ -135,7 +137,8 @@ impl Target {
     /// Creates [`Self::database`], but never a target that has been moved away meanwhile.
     pub fn create_database(&self) -> Result<()> {
         let mut missing = self.exists.then(|| self.staging()).into_iter().chain([self.database()]);
-        missing.try_for_each(|path| fs::create_dir(&path).during("create", &path))
+        missing.try_for_each(|path| fs::create_dir(&path).during("create", &path))?;
+        if self.is_private { disk::make_private(&self.database()) } else { Ok(()) }
     }
 
     /// Makes the staged database the target, durably.
@@ -144,6 +147,10 @@ impl Target {
         self.check_free()?;
         if self.exists {
             let mut names = disk::list(&database)?;
+            // The directory keeps its mode, so the files must keep others out themselves.
+            for name in names.iter().filter(|_| self.is_private) {
+                disk::make_private(&database.join(name))?;
+            }
             names.retain(|name| name != self.layout.commit_file);
             disk::write_new(&staging.join(MOVED), names.join("\n".as_ref()).as_encoded_bytes())?;
             disk::sync_directory(&staging)?;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ebbdb_io::{Runner, Work};
@@ -172,6 +173,18 @@ impl Restore {
     /// [identity](crate::Identity) of its own. So a part of the original is never taken for the whole.
     pub async fn finish_as_new(self) -> Result<()> {
         self.finish_after(|target, config, _| target.detach(config)).await
+    }
+
+    /// Waits until nothing works on the directory any more, so that another restore can begin there at once.
+    /// It stays unfinished. Dropping the future does not stop that.
+    pub async fn abandon(self) {
+        let Self { target, runner, db, .. } = self;
+        if let Some(db) = db {
+            // What it holds is not wanted.
+            _ = db.close_within(Duration::ZERO).await;
+        }
+        drop(target);
+        runner.join().await;
     }
 
     async fn finish_after(

@@ -4,13 +4,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, panic, thread};
 
-use ebbdb_tests::simulator::Campaign;
+use ebbdb_tests::simulator::{Campaign, Subject};
 
 const USAGE: &str = "\
-usage: simulate [SEED | FIRST..END] [--seconds N] [--threads N]
+usage: simulate [SEED | FIRST..END] [--operations] [--seconds N] [--threads N]
 
   SEED         replay one seed
   FIRST..END   run these seeds, without END
+  --operations simulate a year of backups, and not the engine
   --seconds N  stop after this long; without seeds, start from a random one
   --threads N  the default is one for each core
 
@@ -39,11 +40,12 @@ fn main() -> ExitCode {
 }
 
 fn parse(mut arguments: impl Iterator<Item = String>) -> Option<Campaign> {
-    let (mut seeds, mut time) = (None, None);
+    let (mut seeds, mut time, mut subject) = (None, None, Subject::Engine);
     let mut threads = thread::available_parallelism().map_or(1, usize::from);
     while let Some(argument) = arguments.next() {
         match (argument.as_str(), argument.split_once("..")) {
             ("--seconds", _) => time = Some(Duration::from_secs(arguments.next()?.parse().ok()?)),
+            ("--operations", _) => subject = Subject::Operations,
             ("--threads", _) => threads = arguments.next()?.parse().ok()?,
             (_, Some((first, end))) => seeds = Some(first.parse().ok()?..end.parse().ok()?),
             (seed, None) => {
@@ -53,5 +55,5 @@ fn parse(mut arguments: impl Iterator<Item = String>) -> Option<Campaign> {
         }
     }
     let seeds = seeds.or(time.map(|_| fastrand::u64(..1 << 48)..u64::MAX))?;
-    (!seeds.is_empty() && threads > 0).then_some(Campaign { seeds, time, threads })
+    (!seeds.is_empty() && threads > 0).then_some(Campaign { subject, seeds, time, threads })
 }

@@ -8,12 +8,22 @@ use std::{fmt, thread};
 
 use parking_lot::Mutex;
 
-use super::{Coverage, Failure, run_seed};
-use crate::deadline;
+use super::{Coverage, Failure};
+use crate::{deadline, operations};
+
+/// What a seed simulates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// The engine, under faults and crashes.
+    Engine,
+    /// A year of [`operations`].
+    Operations,
+}
 
 /// Which seeds to run, and how.
 #[derive(Clone, Debug)]
 pub struct Campaign {
+    pub subject: Subject,
     pub seeds: Range<u64>,
     /// No seed starts after this long.
     pub time: Option<Duration>,
@@ -44,7 +54,12 @@ impl Campaign {
     /// Stops at the first failure. A seed that outlasts the [`deadline`] is one, since paused time
     /// cannot reveal a task that spins.
     pub fn run(&self) -> Result<Summary, Failure> {
-        let (start, coverage, time) = (Instant::now(), Arc::<Coverage>::default(), self.time);
+        let (start, time, subject) = (Instant::now(), self.time, self.subject);
+        let (labels, run_seed): (_, fn(_, &_) -> _) = match subject {
+            Subject::Engine => (super::coverage::LABELS, super::run_seed),
+            Subject::Operations => (operations::LABELS, operations::run_seed),
+        };
+        let coverage = Arc::new(Coverage::new(labels));
         let board = Arc::new(Mutex::new(Board { left: self.seeds.clone(), running: Vec::new() }));
         let (sender, outcomes) = mpsc::channel();
         for _ in 0..self.threads {
@@ -75,7 +90,11 @@ impl Campaign {
             if let Some(&(seed, since)) = board.lock().running.first()
                 && since.elapsed() > deadline
             {
-                return Err(Failure { seed, message: format!("progress: busy for {deadline:?}") });
+                return Err(Failure {
+                    subject,
+                    seed,
+                    message: format!("progress: busy for {deadline:?}"),
+                });
             }
         }
     }

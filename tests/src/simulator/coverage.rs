@@ -6,11 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 macro_rules! events {
     ($($event:ident $label:literal,)*) => {
         #[derive(Clone, Copy, Debug)]
-        pub(super) enum Event { $($event,)* }
+        pub(crate) enum Event { $($event,)* }
 
-        const LABELS: &[&str] = &[$($label,)*];
+        impl From<Event> for usize {
+            fn from(event: Event) -> Self {
+                event as Self
+            }
+        }
+
+        pub(crate) const LABELS: &[&str] = &[$($label,)*];
     };
 }
+pub(crate) use events;
 
 events! {
     FileOperation "file operations",
@@ -99,24 +106,22 @@ events! {
 
 /// How often each kind of event happened.
 #[derive(Debug)]
-pub struct Coverage([AtomicU64; LABELS.len()]);
-
-impl Default for Coverage {
-    fn default() -> Self {
-        Self([const { AtomicU64::new(0) }; LABELS.len()])
-    }
-}
+pub struct Coverage(Vec<(&'static str, AtomicU64)>);
 
 impl Coverage {
+    pub(crate) fn new(labels: &[&'static str]) -> Self {
+        Self(labels.iter().map(|label| (*label, AtomicU64::new(0))).collect())
+    }
+
     pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        LABELS.iter().copied().zip(self.0.iter().map(|count| count.load(Relaxed)))
+        self.0.iter().map(|(label, count)| (*label, count.load(Relaxed)))
     }
 
-    pub(super) fn add(&self, event: Event, times: impl Into<u64>) {
-        self.0[event as usize].fetch_add(times.into(), Relaxed);
+    pub(crate) fn add(&self, event: impl Into<usize>, times: impl Into<u64>) {
+        self.0[event.into()].1.fetch_add(times.into(), Relaxed);
     }
 
-    pub(super) fn note(&self, event: Event) {
+    pub(crate) fn note(&self, event: impl Into<usize>) {
         self.add(event, 1u64);
     }
 }

@@ -30,8 +30,9 @@ use ebbdb_io::panic_message;
 use fastrand::Rng;
 use tokio::runtime::Builder;
 
-pub use self::campaign::{Campaign, Summary};
+pub use self::campaign::{Campaign, Subject, Summary};
 pub use self::coverage::Coverage;
+pub(crate) use self::coverage::events;
 use self::world::World;
 
 /// Paused time gets this far only if every task waits for ever.
@@ -40,17 +41,19 @@ const HANG: Duration = Duration::from_secs(3600);
 /// A seed whose run broke a rule.
 #[derive(Clone, Debug)]
 pub struct Failure {
+    pub subject: Subject,
     pub seed: u64,
     pub message: String,
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, message } = self;
+        let Self { subject, seed, message } = self;
+        let flag = if *subject == Subject::Operations { " --operations" } else { "" };
         writeln!(f, "seed {seed} failed: {message}")?;
         write!(
             f,
-            "replay it with: cargo run -p ebbdb-tests{} --bin simulate -- {seed}",
+            "replay it with: cargo run -p ebbdb-tests{} --bin simulate -- {seed}{flag}",
             crate::FEATURE_FLAGS
         )
     }
@@ -66,7 +69,7 @@ pub fn run_seed(seed: u64, coverage: &Arc<Coverage>) -> Result<(), Failure> {
 pub fn trace_seed(seed: u64) -> Result<Vec<TraceEntry>, Failure> {
     let fs = SimFs::new(seed);
     fs.start_trace();
-    run_on(fs.clone(), seed, &Arc::default())?;
+    run_on(fs.clone(), seed, &Coverage::new(coverage::LABELS).into())?;
     let mut trace = fs.trace();
     if trace.iter().flat_map(|entry| &entry.target).any(|target| target.ends_with(crate::SPARE_KEY))
     {
@@ -91,7 +94,11 @@ fn run_on(fs: SimFs, seed: u64, coverage: &Arc<Coverage>) -> Result<(), Failure>
         })
     };
     let outcome = catch_unwind(AssertUnwindSafe(run));
-    outcome.map_err(panic_message).flatten().map_err(|message| Failure { seed, message })
+    outcome.map_err(panic_message).flatten().map_err(|message| Failure {
+        subject: Subject::Engine,
+        seed,
+        message,
+    })
 }
 
 /// Goes to the back of the run queue `turns` times. `yield_now` would wait until it is empty.
@@ -106,7 +113,7 @@ async fn pass(mut turns: u32) {
 }
 
 /// Chance, in the forms that the simulator needs.
-trait Dice {
+pub(crate) trait Dice {
     fn one_in(&mut self, n: u32) -> bool;
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T;
 }

@@ -136,3 +136,58 @@ fn a_restored_database_frees_what_expires_as_any_other_does() {
         assert!(table_bytes(&restored) < 1 << 10);
     });
 }
+
+#[test]
+fn a_read_that_holds_a_damaged_byte_fails() {
+    run(async || {
+        for options in [options(), small().large_value_size(300)] {
+            let (sim, mut noise) = (Sim::new(0), vec![0; 200_000]);
+            fastrand::Rng::with_seed(1).fill(&mut noise);
+            let db = sim.open_with(options.clone()).await;
+            fill(&db, 0..100, 100).await;
+            fill(&db, 100..110, 400).await;
+            db.put("longer than a stride", noise).await.unwrap();
+            let ingested =
+                (200..2000).map(|number| Ok::<_, Error>((key(number), value(number, 50))));
+            db.ingest(futures_util::stream::iter(ingested)).await.unwrap();
+            db.flush().await.unwrap();
+            db.put("only in the log", "v").await.unwrap();
+            let reader = sim.open_with(options.read_only(true)).await;
+            let (files, mut kinds) =
+                (reader.live_files().await.unwrap(), std::collections::BTreeSet::new());
+            for file in files.files().iter().filter(|file| !file.name().ends_with(".ebb")) {
+                let (path, size) = (format!("{}/{}", Sim::PATH, file.name()), file.size());
+                // Every byte near the ends, where the small parts lie.
+                for at in (0..size).filter(|at| *at < 40 || size - at < 80 || at % 211 == 0) {
+                    let (from, len) = (at - at % 3000, 3000.min(size - (at - at % 3000)) as usize);
+                    files.read(file, from, len).await.unwrap();
+                    sim.fs.flip_bit(&path, at, 0).unwrap();
+                    assert_fails!(files.read(file, from, len).await, Error::Corruption { .. });
+                    sim.fs.flip_bit(&path, at, 0).unwrap();
+                }
+                kinds.insert(file.name().rsplit_once('.').unwrap().1.to_owned());
+            }
+            assert_eq!(Vec::from_iter(kinds), ["ebl", "ebt", "ebv"]);
+        }
+    });
+}
+
+#[test]
+fn they_and_a_checkpoint_can_be_had_once_a_full_disk_has_room_again() {
+    run(async || {
+        for is_checkpoint in [false, true] {
+            let sim = Sim::new(0);
+            let db = sim.open().await;
+            fill(&db, 0..100, 100).await;
+            sim.fs.inject(
+                ebbdb::Fault::error(std::io::ErrorKind::StorageFull).on(ebbdb::FileOp::Write),
+            );
+            assert!(is_disk_full(&db.put("k", "v").await.unwrap_err()));
+            sim.fs.clear_faults();
+            match is_checkpoint {
+                true => _ = db.checkpoint("/copy").await.unwrap(),
+                false => _ = db.live_files().await.unwrap(),
+            }
+        }
+    });
+}

@@ -17,6 +17,7 @@ mod job_queue;
 mod keyspace_options;
 mod keyspaces;
 mod large_values;
+mod lineage;
 mod live_files;
 mod merge;
 #[cfg(feature = "metrics")]

@@ -19,10 +19,14 @@ pub(super) const ROUNDS_PER_INTERVAL: u32 = 10;
 /// How much is encoded between two yields.
 const BYTES_PER_YIELD: usize = 256 << 10;
 
+const STEP_MILLIS_MIN: u64 = 60_000;
+
 /// Not yet encrypted.
 pub(super) struct Segment {
     pub name: SegmentName,
     pub records: Vec<u8>,
+    /// When its end was the database's last commit, unless the feed was behind.
+    pub current_at: Option<Instant>,
 }
 
 pub(super) struct Batcher<'a> {
@@ -45,12 +49,12 @@ pub(super) fn is_gap(error: &ebbdb::Error) -> bool {
 
 impl<'a> Batcher<'a> {
     pub fn new(
-        (db, shared): (&'a Db, &'a Shared),
+        shared: &'a Shared,
         (start, is_first): (Point, bool),
         interval: Duration,
         full: mpsc::Sender<Segment>,
     ) -> Self {
-        let (first_time, last_time) = Default::default();
+        let (db, (first_time, last_time)) = (&shared.db, Default::default());
         let name = SegmentName { end: start, start, first_time, last_time, is_first };
         Self {
             db,
@@ -58,7 +62,7 @@ impl<'a> Batcher<'a> {
             feed: db.changes_since(&start.position()),
             interval,
             wanted: shared.wanted.subscribe(),
-            open: Segment { name, records: Vec::new() },
+            open: Segment::empty(name),
             opened: Instant::now(),
             full,
         }
@@ -89,18 +93,25 @@ impl<'a> Batcher<'a> {
     async fn round(&mut self) -> Result<()> {
         let wanted = *self.wanted.borrow_and_update();
         let (latest, start) = (Point::of(&self.db.position()).seq, self.open.name.start.seq);
-        let (is_hurried, mut first) = (wanted.min(latest) > start, None);
+        let (is_hurried, is_idle, mut first) =
+            (wanted.min(latest) > start, self.open.is_empty(), None);
         // With nothing to send it sets no timer.
         if !is_hurried && (!self.open.is_empty() || latest <= start) {
             tokio::select! {
                 biased;
-                _ = self.wanted.changed() => return Ok(()),
-                commit = self.feed.recv(), if self.open.is_empty() => first = Some(commit?),
-                () = tokio::time::sleep(self.interval / ROUNDS_PER_INTERVAL), if !self.open.is_empty() => {}
+                _ = self.wanted.changed() => {
+                    self.note_end_of_idleness();
+                    return Ok(());
+                }
+                commit = self.feed.recv(), if is_idle => {
+                    self.note_end_of_idleness();
+                    first = Some(commit?);
+                }
+                () = tokio::time::sleep(self.interval / ROUNDS_PER_INTERVAL), if !is_idle => {}
             }
         }
         // In this order, so that no commit gets a time from before it was made.
-        let (last_seq, time) = (Point::of(&self.db.position()).seq, Millis::now());
+        let ((last_seq, current_at), time) = (self.shared.last_commit(), self.shared.store.now());
         if let Some(commit) = first {
             self.add(commit, time).await?;
         }
@@ -108,16 +119,28 @@ impl<'a> Batcher<'a> {
             let commit = self.feed.try_recv().await?;
             // The feed passes over the engine's own commits, and so may give a later one.
             let point = Point::of(&self.feed.position());
-            let time = if point.seq <= last_seq { time } else { Millis::now() };
+            let time = if point.seq <= last_seq { time } else { self.shared.store.now() };
             match commit {
                 Some(commit) => self.add(commit, time).await?,
                 None => self.extend_to(point, time).await?,
             }
         }
+        self.open.current_at = Some(current_at);
         if is_hurried || self.opened.elapsed() >= self.interval {
             self.cut().await?;
         }
         Ok(())
+    }
+
+    /// If all before was stored, the age counts from now, and not from the commit before.
+    fn note_end_of_idleness(&self) {
+        let end = self.open.name.end;
+        self.shared.state.send_modify(|state| {
+            if state.restorable == Some(end) && self.open.is_empty() && state.refreshed_at.is_none()
+            {
+                state.current_at = Instant::now();
+            }
+        });
     }
 
     async fn add(&mut self, commit: Changeset, time: Millis) -> Result<()> {
@@ -139,8 +162,12 @@ impl<'a> Batcher<'a> {
         if !point.shares_epoch(self.open.name.end) {
             self.cut().await?;
         }
-        // Times never go back within a run, even if the clock does.
-        let time = time.max(self.open.name.last_time);
+        // A segment's dates are believed or doubted together, so it does not span a step of the clock.
+        let expected =
+            self.open.name.first_time.0.saturating_add(self.opened.elapsed().as_millis() as u64);
+        if time < self.open.name.last_time || time.0.abs_diff(expected) > STEP_MILLIS_MIN {
+            self.cut().await?;
+        }
         if self.open.is_empty() {
             (self.open.name.first_time, self.opened) = (time, Instant::now());
         }
@@ -154,12 +181,16 @@ impl<'a> Batcher<'a> {
             return Ok(());
         }
         let name = SegmentName { start: self.open.name.end, is_first: false, ..self.open.name };
-        let full = std::mem::replace(&mut self.open, Segment { name, records: Vec::new() });
+        let full = std::mem::replace(&mut self.open, Segment::empty(name));
         self.full.send(full).await.map_err(|_| Error::Stopped)
     }
 }
 
 impl Segment {
+    fn empty(name: SegmentName) -> Self {
+        Self { name, records: Vec::new(), current_at: None }
+    }
+
     fn is_empty(&self) -> bool {
         self.name.start == self.name.end
     }

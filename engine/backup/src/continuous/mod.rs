@@ -1,6 +1,8 @@
 //! Continuous backup: the handle on the task that ships the change feed.
 
+mod base;
 mod batcher;
+mod gauge;
 mod shared;
 mod task;
 
@@ -64,6 +66,9 @@ impl ContinuousOptions {
     ///
     /// Nobody else may refresh it, since that would let the writer delete the files of a backup that is
     /// under way. For the same reason, the view stands still during a backup, even for a flush.
+    ///
+    /// The task ends with [`Error::Moved`] once the path leads elsewhere, and with
+    /// [`ebbdb::Error::EncryptionKey`] once the writer has changed the key.
     pub fn refresh(self, refreshes: bool) -> Self {
         Self { refreshes, ..self }
     }
@@ -73,10 +78,20 @@ impl ContinuousOptions {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status {
-    /// The latest position that a restore can reach. `None` until the first backup is found or finished.
+    /// The latest position that a restore can reach. `None` until the first backup is found or finished,
+    /// and while one that the store has lost is being replaced.
     pub position: Option<Position>,
+    /// How old the newest state is that a restore can reach, counted from when the database left it. So it
+    /// is zero while every commit is stored. Alert on this, and on `None`, which means that there is no state.
+    pub age: Option<Duration>,
     /// Why the task is failing at present. It tries again until it is stopped, or the database is closed.
     pub error: Option<Error>,
+    /// Whether the task has ended. `error` then says why.
+    pub has_ended: bool,
+    /// How often the store has lost what the changes built on, so that the task began again with a backup.
+    pub losses: u64,
+    /// What was lost the last time.
+    pub last_loss: Option<Error>,
 }
 
 /// A running continuous backup, from
@@ -86,7 +101,6 @@ pub struct Status {
 /// continuous backup sends them.
 #[must_use = "dropping it ends the backup"]
 pub struct Continuous {
-    db: Db,
     refreshes: bool,
     shared: Arc<Shared>,
     task: AbortOnDropHandle<()>,
@@ -105,22 +119,33 @@ impl Continuous {
             Ok(_) | Err(ebbdb::Error::PositionTooOld { .. }) => {}
             Err(error) => return Err(error.into()),
         }
-        let (shared, refreshes) = (Arc::new(Shared::default()), options.refreshes);
-        let task = Task { store, known, db: db.clone(), options, shared: Arc::clone(&shared) };
+        let (store, refreshes) = (store.with_privacy(db.is_private().await?), options.refreshes);
+        let shared = Arc::new(Shared::new(store, db.clone(), refreshes));
+        let task = Task { known, options, shared: Arc::clone(&shared) };
         let ending = shared.end_on_drop();
         let task = runtime.spawn(async move { ending.end_with(task.run().await) });
-        Ok(Self { db: db.clone(), refreshes, shared, task: AbortOnDropHandle::new(task) })
+        Ok(Self { refreshes, shared, task: AbortOnDropHandle::new(task) })
     }
 
     /// How far it has got, and what holds it up.
     pub fn status(&self) -> Status {
-        let State { restorable, errors, ending, .. } = &*self.shared.state.borrow();
-        let error = ending.as_ref().or(errors.values().next()).cloned();
-        Status { position: restorable.map(Point::position), error }
+        gauge::report(&self.shared);
+        let age = self.shared.age();
+        let State { restorable, errors, ending, losses, last_loss, .. } =
+            &*self.shared.state.borrow();
+        Status {
+            position: restorable.map(Point::position),
+            age: restorable.map(|_| age),
+            error: ending.as_ref().or(errors.values().next()).cloned(),
+            has_ended: ending.is_some(),
+            losses: *losses,
+            last_loss: last_loss.clone(),
+        }
     }
 
     /// Sends now, and waits until a restore can reach every commit that was made before this call.
-    /// Returns how far it then can.
+    /// Returns how far it then can. It looks that the store still has what those commits build on, and
+    /// if not, waits for a new backup.
     ///
     /// # Errors
     /// The next failure of the store or the database, after which the task still tries again. Or
@@ -129,27 +154,39 @@ impl Continuous {
     /// # Cancel safety
     /// Dropping the future does not stop the sending.
     pub async fn flush(&self) -> Result<Position> {
-        if let (true, Ok(_view)) = (self.refreshes, self.shared.view.try_read()) {
-            self.db.refresh().await?;
+        let shared = &*self.shared;
+        if self.refreshes {
+            shared.refresh().await?;
         }
-        let wanted = Point::of(&self.db.position()).seq;
-        let mut states = self.shared.state.subscribe();
-        let failures_before = states.borrow().failures;
-        self.shared.wanted.send_modify(|seq| *seq = wanted.max(*seq));
+        let (wanted, mut states) = (shared.last_commit().0, shared.state.subscribe());
+        let (failures_before, losses_before) = (states.borrow().failures, states.borrow().losses);
         loop {
-            match &*states.borrow_and_update() {
-                State { restorable: Some(point), .. } if point.seq >= wanted => {
-                    return Ok(point.position());
+            shared.wanted.send_modify(|seq| *seq = wanted.max(*seq));
+            let outcome = |state: &State| match state {
+                // The store has lost the new backup too.
+                State { losses, last_loss: Some(loss), .. } if *losses > losses_before + 1 => {
+                    Some(Err(loss.clone()))
                 }
-                State { ending: Some(error), .. } => return Err(error.clone()),
+                State { restorable: Some(point), run, .. } if point.seq >= wanted => {
+                    Some(Ok((*run, *point)))
+                }
+                State { ending: Some(error), .. } => Some(Err(error.clone())),
                 State { failures, last_failure: Some(error), .. }
                     if *failures > failures_before =>
                 {
-                    return Err(error.clone());
+                    Some(Err(error.clone()))
                 }
-                _ => {}
+                _ => None,
+            };
+            let reached = states
+                .wait_for(|state| outcome(state).is_some())
+                .await
+                .ok()
+                .and_then(|state| outcome(&state));
+            let (run, point) = reached.expect("this handle holds the sender")?;
+            if shared.check(run, point).await? {
+                return Ok(point.position());
             }
-            states.changed().await.expect("this handle holds the sender");
         }
     }
 

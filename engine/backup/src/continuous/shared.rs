@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbdb::Db;
 use tokio::sync::{RwLock, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::base::Checker;
 use crate::error::{Error, Result};
 use crate::layout::names::Point;
+use crate::store::Store;
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(30);
@@ -23,11 +27,31 @@ pub(super) enum Part {
     FirstBackup,
     /// Later backups and prunes, which no flush waits for.
     Upkeep,
+    /// Looking whether the store still has the base. A flush does that itself.
+    Check,
+    /// The store has lost the base, and a new one is not whole yet.
+    Base,
 }
 
-#[derive(Debug, Default)]
+impl Part {
+    fn fails_flush(self) -> bool {
+        !matches!(self, Self::Upkeep | Self::Check | Self::Base)
+    }
+}
+
+#[derive(Debug)]
 pub(super) struct State {
     pub restorable: Option<Point>,
+    /// The last point that a check has found restorable.
+    pub checked: Option<Point>,
+    /// When the database was last known to have no commit after `restorable`.
+    pub current_at: Instant,
+    /// When a read-only open last began a refresh that succeeded.
+    pub refreshed_at: Option<Instant>,
+    /// Counts the runs, so that a check of an earlier one does not count.
+    pub run: u64,
+    pub losses: u64,
+    pub last_loss: Option<Error>,
     pub errors: BTreeMap<Part, Error>,
     /// Counts those that hold up a flush.
     pub failures: u64,
@@ -36,8 +60,10 @@ pub(super) struct State {
     pub ending: Option<Error>,
 }
 
-#[derive(Debug, Default)]
 pub(super) struct Shared {
+    pub store: Store,
+    pub db: Db,
+    pub checker: Checker,
     pub state: watch::Sender<State>,
     /// The sequence number up to which a flush has asked for commits.
     pub wanted: watch::Sender<u64>,
@@ -47,16 +73,96 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn note_restorable(&self, point: Point) {
-        self.state.send_modify(|state| {
-            state.restorable = state.restorable.filter(|old| old.seq > point.seq).or(Some(point));
+    pub fn new(store: Store, db: Db, refreshes: bool) -> Self {
+        let state = State {
+            restorable: None,
+            checked: None,
+            current_at: Instant::now(),
+            refreshed_at: refreshes.then(Instant::now),
+            run: 0,
+            losses: 0,
+            last_loss: None,
+            errors: BTreeMap::new(),
+            failures: 0,
+            last_failure: None,
+            ending: None,
+        };
+        let (checker, wanted, stopping, view) = Default::default();
+        Self { store, db, checker, state: watch::Sender::new(state), wanted, stopping, view }
+    }
+
+    /// The database's last commit, and when that was known to be the last.
+    pub fn last_commit(&self) -> (u64, Instant) {
+        let known_at = self.state.borrow().refreshed_at.unwrap_or_else(Instant::now);
+        (Point::of(&self.db.position()).seq, known_at)
+    }
+
+    /// For how long the database may have had commits that no restore can reach.
+    pub fn age(&self) -> Duration {
+        let (last_seq, known_at) = self.last_commit();
+        match &*self.state.borrow() {
+            State { restorable: Some(point), refreshed_at, .. } if point.seq >= last_seq => {
+                refreshed_at.map_or(Duration::ZERO, |_| known_at.elapsed())
+            }
+            State { current_at, .. } => current_at.elapsed(),
+        }
+    }
+
+    /// `current_at` is when `point` was the database's last, if that is known.
+    pub fn note_restorable(&self, run: u64, point: Point, current_at: Option<Instant>) {
+        self.state.send_if_modified(|state| {
+            if state.run == run {
+                state.restorable =
+                    state.restorable.filter(|old| old.seq > point.seq).or(Some(point));
+                state.current_at = current_at.unwrap_or(state.current_at);
+                state.errors.remove(&Part::Base);
+            }
+            state.run == run
         });
+    }
+
+    /// Refreshes a read-only open, unless a backup needs its view.
+    pub async fn refresh(&self) -> Result<()> {
+        if !self.db.is_at_its_path().await? {
+            return Err(Error::Moved);
+        }
+        if let Ok(_view) = self.view.try_read() {
+            let (start, before) = (Instant::now(), self.last_commit());
+            self.db.refresh().await?;
+            self.state.send_modify(|state| {
+                if state.restorable.is_some_and(|point| point.seq >= before.0) {
+                    state.current_at = before.1;
+                }
+                state.refreshed_at = Some(start);
+            });
+        }
+        Ok(())
+    }
+
+    /// Returns whether the store still has all that `point` of this run needs. If not, the run ends.
+    pub async fn check(&self, run: u64, point: Point) -> Result<bool> {
+        let Err(loss) = self.checker.check(&self.store, &self.db, point).await? else {
+            self.state.send_modify(|state| state.checked = Some(point));
+            return Ok(true);
+        };
+        self.state.send_if_modified(|state| {
+            let is_news = state.run == run;
+            if is_news {
+                tracing::error!(error = %loss, "the stored commits cannot be restored; starting again with a backup");
+                (state.run, state.losses, state.restorable) = (run + 1, state.losses + 1, None);
+                state.checked = None;
+                state.last_loss = Some(loss.clone());
+                state.errors.insert(Part::Base, loss);
+            }
+            is_news
+        });
+        Ok(false)
     }
 
     pub fn note_failure(&self, part: Part, error: Error) {
         tracing::warn!(%error, ?part, "the continuous backup has failed, and will try again");
         self.state.send_modify(|state| {
-            if part != Part::Upkeep {
+            if part.fails_flush() {
                 (state.failures, state.last_failure) = (state.failures + 1, Some(error.clone()));
             }
             state.errors.insert(part, error);
@@ -111,6 +217,7 @@ impl Drop for Ending {
     fn drop(&mut self) {
         let cause = if std::thread::panicking() { Error::Stopped } else { self.cause.clone() };
         self.shared.state.send_modify(|state| state.ending = Some(cause));
+        super::gauge::report(&self.shared);
     }
 }
 
@@ -127,9 +234,12 @@ impl<'a> Backoff<'a> {
 
     /// Reports `error`, and waits before the next attempt. Returns it if there is to be none.
     pub async fn pause(&mut self, error: Error) -> Result<()> {
-        use ebbdb::Error::{Closed, Panicked, RuntimeShutDown};
+        use ebbdb::Error::{Closed, EncryptionKey, Panicked, RuntimeShutDown};
         if let Error::Stopped
-        | Error::Db(Closed | RuntimeShutDown | Panicked { what: "engine", .. }) = error
+        | Error::Moved
+        | Error::Db(
+            Closed | RuntimeShutDown | EncryptionKey { .. } | Panicked { what: "engine", .. },
+        ) = error
         {
             return Err(error);
         }
@@ -138,7 +248,7 @@ impl<'a> Backoff<'a> {
         tokio::select! {
             biased;
             () = self.shared.stopping.cancelled() => return Err(Error::Stopped),
-            _ = flushes.changed(), if self.part != Part::Upkeep => {}
+            _ = flushes.changed(), if !matches!(self.part, Part::Upkeep | Part::Check) => {}
             () = tokio::time::sleep(self.pause) => {}
         }
         self.pause = PAUSE_MAX.min(self.pause * 2);

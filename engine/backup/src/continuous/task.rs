@@ -1,80 +1,92 @@
 //! The task of a continuous backup.
 //!
 //! It works in runs. A run begins at a stored point that the feed can go on from, or else with a new
-//! backup, and ends at a gap in the feed. Changes are sent while backups are, so the database need not
-//! retain them for as long as a backup takes.
+//! backup. It ends at a gap in the feed, or when the store has lost what it builds on. Changes are sent while
+//! backups are, so the database need not retain them for as long as a backup takes.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ebbdb::{Db, Health};
+use ebbdb::Health;
+use futures_util::future::{join, try_join};
 use parking_lot::Mutex;
 use tokio::sync::{RwLockWriteGuard, mpsc};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::ContinuousOptions;
+use super::base::Base;
 use super::batcher::{Batcher, ROUNDS_PER_INTERVAL, Segment, is_gap};
-use super::shared::{Part, Shared};
+use super::shared::{Backoff, Part, Shared};
+use super::{ContinuousOptions, gauge};
 use crate::error::{Error, Result};
-use crate::layout::frame;
-use crate::layout::names::{BackupName, Millis, Point};
+use crate::layout::names::{BackupName, Point};
 use crate::pool::compute;
 use crate::prune::prune;
 use crate::store::Store;
-use crate::timeline::{Target, Timeline};
-use crate::upload::{KnownHashes, Source, upload};
+use crate::survey::Survey;
+use crate::upload::{Claim, KnownHashes, Source, upload};
+
+/// The base is checked at most so often, and at most so long after a commit was stored.
+const CHECK_INTERVAL: Duration = Duration::from_secs(45);
 
 pub(super) struct Task {
-    pub store: Store,
     pub known: Arc<KnownHashes>,
-    pub db: Db,
     pub options: ContinuousOptions,
     pub shared: Arc<Shared>,
 }
 
 enum Start<'a> {
-    /// A point that can be restored, and the backup that leads to it.
-    Stored(Point, BackupName),
+    /// The backup that leads to the stored point.
+    Stored(BackupName),
     New(Source, RwLockWriteGuard<'a, ()>),
 }
 
 /// How far the changes of a run are stored. They count only once their backup is.
 struct Sent {
+    run: u64,
     point: Point,
+    current_at: Option<Instant>,
     has_backup: bool,
 }
 
 impl Task {
     /// Returns why it has ended.
     pub async fn run(self) -> Error {
-        let runs = async {
-            loop {
-                if let Err(cause) = self.run_to_gap().await {
-                    return cause;
-                }
-            }
-        };
+        let shared = &*self.shared;
         tokio::select! {
             biased;
-            cause = runs => cause,
-            () = self.db.closed() => match self.db.health() {
+            Err(cause) = self.run_again_and_again() => cause,
+            () = shared.db.closed() => match shared.db.health() {
                 Health::Failed { cause, .. } => cause.into(),
                 _ => ebbdb::Error::Closed.into(),
             },
             cause = self.keep_refreshing(), if self.options.refreshes => cause,
+            cause = gauge::keep_reporting(shared), if cfg!(feature = "metrics") => cause,
+        }
+    }
+
+    async fn run_again_and_again(&self) -> Result<()> {
+        let (shared, mut backoff) = (&*self.shared, Backoff::new(&self.shared, Part::Base));
+        loop {
+            let (losses, start) = (shared.state.borrow().losses, Instant::now());
+            self.run_once().await?;
+            let loss = Some(shared.state.borrow())
+                .filter(|state| state.losses > losses)
+                .and_then(|state| state.last_loss.clone());
+            match loss {
+                // A store that keeps nothing must not get one backup after another.
+                Some(loss) if start.elapsed() < CHECK_INTERVAL => backoff.pause(loss).await?,
+                _ => backoff = Backoff::new(shared, Part::Base),
+            }
         }
     }
 
     async fn keep_refreshing(&self) -> Error {
-        let refresh = || async {
-            let _view = self.shared.view.read().await;
-            Ok(self.db.refresh().await?)
-        };
         loop {
             tokio::time::sleep(self.options.interval / ROUNDS_PER_INTERVAL).await;
-            match self.shared.retry(Part::Refresh, refresh).await {
+            match self.shared.retry(Part::Refresh, || self.shared.refresh()).await {
                 // The other parts end the task in their own time.
                 Err(Error::Stopped) => std::future::pending().await,
                 Err(cause) => return cause,
@@ -83,57 +95,77 @@ impl Task {
         }
     }
 
-    async fn run_to_gap(&self) -> Result<()> {
+    async fn run_once(&self) -> Result<()> {
         let shared = &*self.shared;
-        let start =
+        let (start, sent) =
             shared.unless_stopped(shared.retry(Part::FirstBackup, || self.find_start())).await?;
-        let (point, is_new) = match &start {
-            Start::Stored(point, _) => (*point, false),
-            Start::New(source, _) => (source.point(), true),
-        };
-        let sent = Mutex::new(Sent { point, has_backup: false });
-        let (full, segments) = mpsc::channel(1);
-        let batcher =
-            Batcher::new((&self.db, shared), (point, is_new), self.options.interval, full);
-        let ended = CancellationToken::new();
+        let (run, (full, segments)) = (sent.run, mpsc::channel(1));
+        let batcher = Batcher::new(
+            shared,
+            (sent.point, matches!(start, Start::New(..))),
+            self.options.interval,
+            full,
+        );
+        let (sent, ended) = (Mutex::new(sent), CancellationToken::new());
         let changes = async {
-            let _ending = ended.drop_guard_ref();
-            let both =
-                futures_util::future::try_join(batcher.run(), self.send_changes(segments, &sent));
-            shared.unless_stopped(both).await
+            let (_ending, mut states) = (ended.drop_guard_ref(), shared.state.subscribe());
+            let lost = async { drop(states.wait_for(|state| state.run != run).await) };
+            tokio::select! {
+                biased;
+                () = shared.stopping.cancelled() => Err(Error::Stopped),
+                () = lost => Ok(()),
+                both = try_join(batcher.run(), self.send_changes(segments, &sent)) => both.map(drop),
+                Err(cause) = self.keep_checking(run, &sent) => Err(cause),
+            }
         };
         // A backup is not dropped at a gap, or a database that outruns its feed would never get one.
-        let (changes, backups) =
-            futures_util::future::join(changes, self.make_backups(start, &sent, &ended)).await;
+        let (changes, backups) = join(changes, self.make_backups(start, &sent, &ended)).await;
         changes.and(backups)
     }
 
-    async fn find_start(&self) -> Result<Start<'_>> {
-        let history = Point::of(&self.db.position()).history;
-        let tips = Timeline::load(&self.store, Target::Latest).await?.tips();
-        let mut gap = None;
-        // Only the newest will do: a restore would prefer it to what follows an older one.
-        if let Some((tip, route)) = tips.into_iter().find(|(tip, _)| tip.history == history) {
-            match self.db.changes_since(&tip.position()).durable_only(false).try_recv().await {
-                Ok(_) => return Ok(Start::Stored(tip, route.backup)),
-                Err(error) if is_gap(&error) => gap = Some((tip, error)),
+    async fn find_start(&self) -> Result<(Start<'_>, Sent)> {
+        let Shared { store, db, checker, state, view, .. } = &*self.shared;
+        let survey = Survey::take(store).await?;
+        survey.check_owner(store, &db.lineage(), Point::of(&db.position()))?;
+        let (view, (_, taken_at)) = (view.write().await, self.shared.last_commit());
+        let source = Source::of(db, store).await?;
+        let (lineage, key_hash) = (db.lineage(), source.key_hash().await?);
+        let is_own = |point: Point| lineage.contains(&point.position());
+        // Only a backup can say that the database has gone on without commits that the store has lost.
+        let is_settled = survey.losses(store).iter().all(|loss| is_own(loss.point));
+        let mut base =
+            Base::find(store, &survey, key_hash, is_own).await?.ok().filter(|_| is_settled);
+        if let Some(Base { point, .. }) = base {
+            match db.changes_since(&point.position()).durable_only(false).try_recv().await {
+                Ok(_) => {}
+                // Another backup of the same state would meet the same gap, and so on without a pause.
+                Err(error) if is_gap(&error) && point != source.point() => base = None,
                 Err(error) => return Err(error.into()),
             }
         }
-        let view = self.shared.view.write().await;
-        let source = Source::of(&self.db).await?;
-        match gap {
-            // Another backup of the same state would meet the same gap, and so on without a pause.
-            Some((tip, error)) if tip == source.point() => Err(error.into()),
-            _ => Ok(Start::New(source, view)),
-        }
+        state.send_modify(|state| state.run += 1);
+        let run = state.borrow().run;
+        let (start, point, current_at) = match &base {
+            Some(base) if base.point == source.point() => {
+                (Start::Stored(base.backup), base.point, Some(taken_at))
+            }
+            Some(base) => (
+                Start::Stored(base.backup),
+                base.point,
+                Instant::now().checked_sub(store.now().since(base.time)),
+            ),
+            None => (Start::New(source.clone(), view), source.point(), Some(taken_at)),
+        };
+        let is_stale = survey.heads.iter().any(|head| head.contains(source.point(), None));
+        checker.begin_run(base, key_hash, if is_stale { source.point().seq } else { 0 });
+        Ok((start, Sent { run, point, current_at, has_backup: false }))
     }
 
     fn note(&self, sent: &Mutex<Sent>, change: impl FnOnce(&mut Sent)) {
         let sent = &mut *sent.lock();
         change(sent);
         if sent.has_backup {
-            self.shared.note_restorable(sent.point);
+            self.shared.note_restorable(sent.run, sent.point, sent.current_at.take());
         }
     }
 
@@ -143,17 +175,45 @@ impl Task {
         mut segments: mpsc::Receiver<Segment>,
         sent: &Mutex<Sent>,
     ) -> Result<()> {
-        while let Some(Segment { name, records }) = segments.recv().await {
-            let db = self.db.clone();
-            let sealing = compute(records.len(), move || {
-                let name = name.to_string();
-                db.encrypt(records, name.as_bytes()).map(|body| Bytes::from(frame(&name, &body)))
+        let shared = &*self.shared;
+        while let Some(Segment { name, records, current_at }) = segments.recv().await {
+            let db = shared.db.clone();
+            let sealed =
+                compute(records.len(), move || db.encrypt(records, name.to_string().as_bytes()))
+                    .await??;
+            let (parts, body) = Store::cut_segment(name, sealed).await?;
+            for (part, bytes) in &parts {
+                shared.retry(Part::Changes, || shared.store.put_part(*part, bytes.clone())).await?;
+            }
+            let (version, body) = body.encode();
+            let body = Bytes::from(body);
+            shared
+                .retry(Part::Changes, || shared.store.put_framed(name, version, body.clone()))
+                .await?;
+            shared.checker.note_sent(name, parts.iter().map(|(part, _)| *part));
+            self.note(sent, |sent| {
+                (sent.point, sent.current_at) = (name.end, current_at.or(sent.current_at))
             });
-            let object = sealing.await??;
-            self.shared.retry(Part::Changes, || self.store.put(name, object.clone())).await?;
-            self.note(sent, |sent| sent.point = name.end);
         }
         Ok(())
+    }
+
+    /// Returns only with an error that ends the task.
+    async fn keep_checking(&self, run: u64, sent: &Mutex<Sent>) -> Result<()> {
+        let (shared, mut states) = (&*self.shared, self.shared.state.subscribe());
+        loop {
+            let due = Instant::now() + CHECK_INTERVAL;
+            drop(states.wait_for(|state| state.restorable != state.checked).await);
+            tokio::time::sleep_until(due).await;
+            let check = || async {
+                let point = Some(sent.lock()).filter(|sent| sent.has_backup).map(|sent| sent.point);
+                match point.filter(|point| shared.state.borrow().checked != Some(*point)) {
+                    Some(point) => shared.check(run, point).await.map(drop),
+                    None => Ok(()),
+                }
+            };
+            shared.retry(Part::Check, check).await?;
+        }
     }
 
     async fn make_backups(
@@ -163,7 +223,7 @@ impl Task {
         ended: &CancellationToken,
     ) -> Result<()> {
         let (mut last, mut is_new) = match start {
-            Start::Stored(_, backup) => (backup, false),
+            Start::Stored(backup) => (backup, false),
             Start::New(source, _view) => {
                 (self.shared.retry(Part::FirstBackup, || self.back_up(&source)).await?, true)
             }
@@ -186,7 +246,9 @@ impl Task {
                     return Ok(None);
                 }
                 let _view = self.shared.view.write().await;
-                self.back_up(&Source::of(&self.db).await?).await.map(Some)
+                self.back_up(&Source::of(&self.shared.db, &self.shared.store).await?)
+                    .await
+                    .map(Some)
             };
             let Some(made) = self.shared.retry(Part::Upkeep, attempt).await? else { return Ok(()) };
             (last, is_new) = (made, true);
@@ -199,21 +261,23 @@ impl Task {
             true => ControlFlow::Break(()),
             false => ControlFlow::Continue(()),
         };
-        upload(&self.store, &self.known, source, &mut go_on).await
+        upload(&self.shared.store, &self.known, source, Claim::Owner, &mut go_on).await
     }
 
     /// One that fails is tried again after the next backup.
     async fn prune(&self) {
         if let Some(retention) = &self.options.retention
-            && let Err(error) = prune(&self.store, retention).await
+            && let Err(error) = prune(&self.shared.store, retention).await
         {
             self.shared.note_failure(Part::Upkeep, error);
         }
     }
 
     async fn wait_until_due(&self, last: BackupName) {
-        let left = self.options.backup_interval.saturating_sub(Millis::now().since(last.time));
-        tokio::time::sleep(left.max(Duration::from_millis(1))).await;
+        let (now, interval) = (self.shared.store.now(), self.options.backup_interval);
+        // A date so far ahead is wrong, and a service that often restarts would never get to it.
+        let age = if last.time.since(now) > interval { interval } else { now.since(last.time) };
+        tokio::time::sleep(interval.saturating_sub(age).max(Duration::from_millis(1))).await;
         let mut states = self.shared.state.subscribe();
         let has_changed = states
             .wait_for(|state| state.restorable.is_some_and(|point| point.seq > last.point.seq));

@@ -1,11 +1,12 @@
 //! The entry point for a fuzzer.
 
-use super::listing::{Listing, decode_chunks, encode_chunks};
+use super::listing::{Listing, decode_chunks, decode_names, encode_chunks};
 use super::names::{
-    BackupId, BackupName, ChunkName, CondemnedName, Millis, Name, Point, SegmentName,
+    BackupId, BackupName, ChunkName, CondemnedName, DamagedName, Millis, Name, PartName, Point,
+    SegmentName, Unfinished,
 };
-use super::segment::{decode_records, encode_record};
-use super::{frame, unframe};
+use super::segment::{Body, decode_records, encode_record};
+use super::{Version, frame, unframe};
 
 /// Gives `bytes` to the parser that the first of them chooses, with the checksums mended. It panics only
 /// for a bug.
@@ -14,10 +15,15 @@ pub fn fuzz(bytes: &[u8]) {
     match choice % 6 {
         0 => {
             _ = unframe("name", input);
-            assert_eq!(unframe("name", &frame("name", input)), Ok(input));
+            assert_eq!(
+                unframe("name", &frame("name", Version::One, input)),
+                Ok((Version::One, input))
+            );
+            _ = Body::decode(Version::Two, input);
         }
         1 => {
-            let Ok(listing) = Listing::decode(input) else { return };
+            _ = Listing::decode(Version::Two, input).inspect(|listing| _ = listing.parts());
+            let Ok(listing) = Listing::decode(Version::One, input) else { return };
             assert_eq!(listing.encode(), input);
             let placed: u64 = listing.parts().iter().map(|part| part.1.len as u64).sum();
             assert_eq!(placed, listing.files.iter().map(|file| file.size).sum::<u64>());
@@ -47,6 +53,8 @@ fn parse_names(text: &str) {
     BackupName::parse(text).inspect(|name| _ = name.time.system_time());
     SegmentName::parse(text).inspect(|name| _ = name.last_time.system_time());
     _ = (BackupId::parse(text), ChunkName::parse(text), CondemnedName::parse(text));
+    _ = (Unfinished::<PartName>::parse(text), DamagedName::parse(text));
+    _ = decode_names::<BackupName>(text.as_bytes());
 }
 
 fn parse_records(input: &[u8]) {

@@ -7,6 +7,7 @@
 
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
+pub(crate) mod header;
 pub(crate) mod listing;
 pub(crate) mod names;
 pub(crate) mod segment;
@@ -14,8 +15,15 @@ pub(crate) mod segment;
 use bytes::TryGetError;
 
 const MAGIC: &[u8; 4] = b"ebbk";
-const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 5;
+
+/// An object has the lowest version that can hold it, so version 0.1 refuses only what it would misread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    One = 1,
+    /// A listing with a header, or a segment in parts.
+    Two = 2,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Malformed {
@@ -33,23 +41,24 @@ impl From<TryGetError> for Malformed {
     }
 }
 
-pub(crate) fn frame(name: &str, body: &[u8]) -> Vec<u8> {
+pub(crate) fn frame(name: &str, version: Version, body: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(HEADER_BYTES + body.len() + 4);
     out.extend(MAGIC);
-    out.push(VERSION);
+    out.push(version as u8);
     out.extend(body);
     out.extend(checksum(name, &out));
     out
 }
 
-/// Gives the body.
-pub(crate) fn unframe<'a>(name: &str, object: &'a [u8]) -> Decoded<&'a [u8]> {
+/// Gives the version and the body.
+pub(crate) fn unframe<'a>(name: &str, object: &'a [u8]) -> Decoded<(Version, &'a [u8])> {
     let (checked, _) = object
         .split_last_chunk()
         .filter(|(checked, crc)| checksum(name, checked) == **crc)
         .ok_or(Malformed::Damaged("it fails its checksum"))?;
     match checked.strip_prefix(MAGIC).and_then(<[u8]>::split_first) {
-        Some((&VERSION, body)) => Ok(body),
+        Some((1, body)) => Ok((Version::One, body)),
+        Some((2, body)) => Ok((Version::Two, body)),
         Some((&version, _)) => Err(Malformed::Version(version)),
         None => Err(Malformed::Damaged("it is no part of a backup")),
     }

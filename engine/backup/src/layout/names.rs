@@ -1,14 +1,18 @@
-//! The names of objects. They hold all that planning needs, so a restore or a prune chooses from a list
-//! of names. Times are milliseconds since 1970, and positions are in their text form.
+//! The names of objects. Times are milliseconds since 1970, and positions are in their text form.
 //!
 //! ```text
 //! backups/<id>_<time>_<bytes>_<position>                     a listing; the backup exists once it does
 //! chunks/<BLAKE3>_<id of the backup that sent it>
 //! changes/<end>_<start>_<first time>_<last time>_<first|next>   a segment
-//! running/<id>                                               empty; a backup is under way
+//! parts/<segment>_<checksum of the whole>_<number>           a part of a large segment
+//! index/backups                                              the names of all listings
+//! index/changes                                              the name of the last segment that was confirmed
+//! running/<id>                                               empty while a backup is under way
 //! condemned/<random>                                         the chunks that a prune is deleting
+//! damaged/<chunk or segment>                                 empty; that object has failed a check
 //! ```
 
+use std::cmp::Ordering;
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -25,6 +29,8 @@ pub(crate) fn hash(bytes: &[u8]) -> Hash {
 
 pub(crate) trait Name: Display + Copy + Ord + Send + Sync + 'static {
     const FOLDER: &'static str;
+    /// Whether such an object has any of a database's bytes.
+    const HOLDS_DATA: bool = false;
 
     /// May accept other spellings than that of `Display`.
     fn parse_loosely(text: &str) -> Option<Self>;
@@ -43,8 +49,8 @@ fn fields<const N: usize>(text: &str) -> Option<[&str; N]> {
 pub(crate) struct Millis(pub u64);
 
 impl Millis {
-    pub fn now() -> Self {
-        Self::of(SystemTime::now())
+    pub fn clamped(millis: u64) -> Self {
+        Self(millis.min(MILLIS_MAX))
     }
 
     pub fn of(time: SystemTime) -> Self {
@@ -97,8 +103,18 @@ impl Point {
         self.position().commit()
     }
 
+    /// The point of another commit in this epoch.
+    pub fn at(self, commit: Commit) -> Self {
+        Self { seq: commit.to_string().parse().expect("a commit shows as its number"), ..self }
+    }
+
     pub fn shares_epoch(self, other: Self) -> bool {
         (self.history, self.epoch) == (other.history, other.epoch)
+    }
+
+    /// Whether nothing shows the two to be of unrelated databases.
+    pub fn may_share_history(self, other: Self) -> bool {
+        self.history == other.history || self.history == 0 || other.history == 0
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -136,17 +152,35 @@ impl Display for BackupId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// They sort in the order in which they were made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BackupName {
     pub id: BackupId,
-    /// No commit in it is later.
+    /// When it began, by a clock that may be wrong.
     pub time: Millis,
     pub bytes: u64,
     pub point: Point,
 }
 
+impl Ord for BackupName {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Of two that began at once, chance decides last.
+        let key = |name: &Self| {
+            (name.id.number, name.point.seq, name.point, name.time, name.id, name.bytes)
+        };
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for BackupName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl Name for BackupName {
     const FOLDER: &'static str = "backups";
+    const HOLDS_DATA: bool = true;
 
     fn parse_loosely(text: &str) -> Option<Self> {
         let [id, time, bytes, point] = fields(text)?;
@@ -174,6 +208,7 @@ pub(crate) struct ChunkName {
 
 impl Name for ChunkName {
     const FOLDER: &'static str = "chunks";
+    const HOLDS_DATA: bool = true;
 
     fn parse_loosely(text: &str) -> Option<Self> {
         let [hash, sender] = fields(text)?;
@@ -203,6 +238,7 @@ pub(crate) struct SegmentName {
 
 impl Name for SegmentName {
     const FOLDER: &'static str = "changes";
+    const HOLDS_DATA: bool = true;
 
     fn parse_loosely(text: &str) -> Option<Self> {
         let [end, start, first_time, last_time, place] = fields(text)?;
@@ -222,6 +258,102 @@ impl Display for SegmentName {
         let Self { end, start, first_time, last_time, is_first } = self;
         let place = if *is_first { "first" } else { "next" };
         write!(f, "{end}_{start}_{}_{}_{place}", first_time.0, last_time.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PartName {
+    pub segment: SegmentName,
+    /// Keeps apart the parts of two tasks that have each sealed the same segment.
+    pub crc: u32,
+    pub number: u32,
+}
+
+impl Name for PartName {
+    const FOLDER: &'static str = "parts";
+    const HOLDS_DATA: bool = true;
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        let (rest, number) = text.rsplit_once('_')?;
+        let (segment, crc) = rest.rsplit_once('_')?;
+        Some(Self {
+            segment: SegmentName::parse_loosely(segment)?,
+            crc: u32::from_str_radix(crc, 16).ok()?,
+            number: number.parse().ok()?,
+        })
+    }
+}
+
+impl Display for PartName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{:08x}_{}", self.segment, self.crc, self.number)
+    }
+}
+
+/// Names that are known without a listing, and so show what a listing leaves out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum IndexName {
+    Backups,
+    Changes,
+}
+
+impl Name for IndexName {
+    const FOLDER: &'static str = "index";
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        [Self::Backups, Self::Changes].into_iter().find(|name| name.to_string() == text)
+    }
+}
+
+impl Display for IndexName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Backups => BackupName::FOLDER,
+            Self::Changes => SegmentName::FOLDER,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum DamagedName {
+    Chunk(ChunkName),
+    Segment(SegmentName),
+}
+
+impl Name for DamagedName {
+    const FOLDER: &'static str = "damaged";
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        let segment = || SegmentName::parse_loosely(text).map(Self::Segment);
+        ChunkName::parse_loosely(text).map(Self::Chunk).or_else(segment)
+    }
+}
+
+impl Display for DamagedName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Chunk(name) => name.fmt(f),
+            Self::Segment(name) => name.fmt(f),
+        }
+    }
+}
+
+/// What a directory holds of an object until its put has finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Unfinished<N>(pub N, pub u64);
+
+impl<N: Name> Name for Unfinished<N> {
+    const FOLDER: &'static str = N::FOLDER;
+
+    fn parse_loosely(text: &str) -> Option<Self> {
+        let (name, number) = text.split_once('#')?;
+        Some(Self(N::parse_loosely(name)?, number.parse().ok()?))
+    }
+}
+
+impl<N: Name> Display for Unfinished<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}#{}", self.0, self.1)
     }
 }
 

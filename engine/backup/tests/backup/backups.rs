@@ -59,6 +59,7 @@ async fn a_second_backup_sends_only_new_files_and_the_same_handle_reads_no_other
     let second = back_up(&repository, &db).await;
     assert!(second.transferred_bytes < first.total_bytes / 20, "{second:?}");
     let reads = fs.trace().iter().filter(|entry| entry.op == FileOp::Read).count();
+    // The new table, and its index.
     assert!(reads <= 2, "{reads} reads");
     assert_restores(&repository, Target::Latest, &contents(&db).await).await;
 }

@@ -1,26 +1,13 @@
 //! Continuous backups.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use ebbdb::{Db, Durability, Fault, FileOp, SimFs, WriteBatch};
-use ebbdb_backup::{Continuous, ContinuousOptions, Error, Repository, Retention, Target};
+use ebbdb_backup::{ContinuousOptions, Error, Retention, Target};
 use tokio::time::advance;
 
 use crate::hostile::{Hostile, Trouble};
 use crate::support::*;
-
-const SECOND: Duration = Duration::from_secs(1);
-
-/// Returns once there is a backup to follow.
-async fn start_with(repository: &Repository, db: &Db, options: ContinuousOptions) -> Continuous {
-    let continuous = repository.back_up_continuously(db, options).await.unwrap();
-    continuous.flush().await.unwrap();
-    continuous
-}
-
-async fn start(repository: &Repository, db: &Db) -> Continuous {
-    start_with(repository, db, ContinuousOptions::default()).await
-}
 
 async fn write_anything(db: &Db, rng: &mut fastrand::Rng) {
     let names = db.keyspaces().await.unwrap();
@@ -125,6 +112,8 @@ async fn a_commit_is_stored_within_a_second_and_an_idle_database_sends_nothing()
         db.write_with(batch, Durability::Buffered).await.unwrap();
         tokio::time::sleep(SECOND).await;
         assert_eq!(continuous.status().position, Some(db.position()));
+        // One check of the base follows the last commit.
+        tokio::time::sleep(60 * SECOND).await;
         let requests = store.requests();
         tokio::time::sleep(3600 * SECOND).await;
         assert_eq!(store.requests(), requests);
@@ -153,7 +142,12 @@ async fn a_failure_at_any_request_is_reported_and_loses_nothing() {
                     "{status:?}"
                 );
             }
-            continuous.stop().await.unwrap();
+            if let Err(error) = continuous.stop().await {
+                assert!(
+                    matches!(error, Error::Store { operation: "read" | "list", .. }),
+                    "{error}"
+                );
+            }
             assert_restores(&store.client().repository(), Target::Latest, &contents(&db).await)
                 .await;
             if store.requests().len() <= at {
@@ -168,12 +162,14 @@ async fn an_outage_shows_in_the_status_and_fails_a_stop_but_holds_up_no_writer()
     let (store, db) = (Hostile::default(), open_with_feed().await);
     let (repository, before) = (store.repository(), db.position());
     let continuous = start(&repository, &db).await;
+    let requests_before = store.requests().len();
     store.trouble("", Trouble::Fail);
     fill(&db, 0..500, 0).await;
     tokio::time::sleep(600 * SECOND).await;
     let status = continuous.status();
     assert!(status.position == Some(before) && matches!(status.error, Some(Error::Store { .. })));
-    assert!(store.requests().len() < 50, "it must back off");
+    assert!(status.age.unwrap().abs_diff(600 * SECOND) < SECOND, "{status:?}");
+    assert!(store.requests().len() - requests_before < 35, "it must back off");
     assert_fails!(continuous.stop().await, Error::Store { .. });
 
     store.trouble("put", Trouble::Stall);
@@ -231,35 +227,6 @@ async fn changes_are_sent_while_the_first_backup_is_and_count_once_it_is_whole()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restored_copy_that_goes_its_own_way_is_never_mixed_with_the_original() {
-    let (repository, original) = (Hostile::default().repository(), open_with_feed().await);
-    let continuous = start(&repository, &original).await;
-    fill(&original, 0..3, 0).await;
-    let fork = original.position();
-    fill(&original, 3..20, 0).await;
-    let first_end = continuous.stop().await.unwrap();
-
-    let options = options();
-    let restored =
-        repository.restore("/db", Target::Position(fork.clone()), options.clone()).await.unwrap();
-    assert_eq!(restored.position, fork);
-    let (copy, _) = (open(options).await, moment());
-    let continuous = start(&repository, &copy).await;
-    fill(&copy, 3..10, 1).await;
-    let second_end = continuous.stop().await.unwrap();
-
-    assert_restores(&repository, Target::Latest, &contents(&copy).await).await;
-    assert_restores(&repository, Target::Position(first_end), &contents(&original).await).await;
-    assert_fails!(
-        restore(&repository, Target::Commit(second_end.commit())).await,
-        Error::InvalidArgument { .. }
-    );
-    assert_eq!(repository.prune(Retention::default()).await.unwrap().removed.len(), 1);
-    assert_restores(&repository, Target::Commit(second_end.commit()), &contents(&copy).await).await;
-    assert_sound(&repository).await;
-}
-
-#[tokio::test(start_paused = true)]
 async fn no_commit_is_stored_that_a_power_loss_can_undo() {
     let (repository, fs) = (Hostile::default().repository(), SimFs::new(0));
     let db = open(options_on(&fs).retain_changes(1 << 30)).await;
@@ -311,24 +278,6 @@ async fn backups_are_made_and_pruned_on_schedule_if_anything_has_changed() {
     assert!(store.names("db/running").await.is_empty());
     assert_restores(&repository, Target::Latest, &contents(&db).await).await;
     assert_sound(&repository).await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_prune_keeps_both_of_two_databases_that_are_sending_under_one_name() {
-    let repository = Hostile::default().repository();
-    let dbs =
-        [open_with_feed().await, open(options_on(&SimFs::new(1)).retain_changes(1 << 30)).await];
-    let running = [start(&repository, &dbs[0]).await, start(&repository, &dbs[1]).await];
-    for round in 0..2 {
-        for (index, (db, continuous)) in dbs.iter().zip(&running).enumerate() {
-            fill(db, 0..5, 2 * round + index as u64).await;
-            continuous.flush().await.unwrap();
-        }
-        repository.prune(Retention::default()).await.unwrap();
-    }
-    for db in &dbs {
-        assert_restores(&repository, Target::Position(db.position()), &contents(db).await).await;
-    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -397,4 +346,81 @@ async fn a_read_only_open_follows_its_writer_and_keeps_the_files_of_a_backup() {
     db.put("last", "commit").await.unwrap();
     assert_eq!(continuous.stop().await.unwrap(), db.position());
     assert_restores(&repository, Target::Latest, &contents(&db).await).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_age_counts_from_the_first_commit_that_is_not_stored() {
+    let (store, db) = (Hostile::default(), open_with_feed().await);
+    #[cfg(feature = "metrics")]
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    #[cfg(feature = "metrics")]
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let continuous = start(&store.repository(), &db).await;
+    let assert_age = |seconds: u64| {
+        // Before the call of `status`, which would set it.
+        #[cfg(feature = "metrics")]
+        {
+            let page = recorder.handle().render();
+            let line = page
+                .lines()
+                .find(|line| line.starts_with("ebbdb_backup_age_seconds{repository=\"db\"}"));
+            let gauge: f64 = line.unwrap().rsplit_once(' ').unwrap().1.parse().unwrap();
+            assert!((gauge - seconds as f64).abs() <= 1.0, "{page}");
+        }
+        assert_eq!(continuous.status().age.unwrap().as_secs(), seconds);
+    };
+    tokio::time::sleep(DAY).await;
+    assert_age(0);
+    store.trouble("put", Trouble::Stall);
+    for round in 1..4 {
+        db.put("k", "v").await.unwrap();
+        tokio::time::sleep(100 * SECOND).await;
+        assert_age(100 * round);
+    }
+    store.mend();
+    tokio::time::sleep(2 * SECOND).await;
+    assert_age(0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_change_of_key_the_latest_needs_only_the_new_one() {
+    let (repository, options) =
+        (Hostile::default().repository(), options().retain_changes(1 << 30));
+    let db = open(options.clone().encryption_key([1; 32])).await;
+    let reader = open(options.clone().encryption_key([1; 32]).read_only(true)).await;
+    let follower =
+        start_with(&repository, &reader, ContinuousOptions::default().refresh(true)).await;
+    db.close().await.unwrap();
+    let db = open(options.encryption_key([2; 32]).previous_encryption_key([1; 32])).await;
+    assert_fails!(follower.stop().await, Error::Db(ebbdb::Error::EncryptionKey { .. }));
+    for round in 0..2 {
+        fill(&db, 0..10, round).await;
+        start(&repository, &db).await.stop().await.unwrap();
+        let restored =
+            restore_with(&repository, Target::Latest, self::options().encryption_key([2; 32]))
+                .await;
+        assert!(restored.unwrap() == contents(&db).await);
+    }
+    assert_eq!(repository.list().await.unwrap().len(), 2);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_follower_ends_once_the_path_leads_elsewhere() {
+    for is_link in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let [path, old, new] = ["db", "old", "new"].map(|name| dir.path().join(name));
+        let options = ebbdb::Options::default().retain_changes(1 << 20);
+        let db = Db::open_with(if is_link { &old } else { &path }, options.clone()).await.unwrap();
+        db.checkpoint(&new).await.unwrap();
+        if is_link {
+            std::os::unix::fs::symlink(&old, &path).unwrap();
+        }
+        let reader = Db::open_with(&path, options.read_only(true)).await.unwrap();
+        let following = ContinuousOptions::default().refresh(true);
+        let continuous = start_with(&Hostile::default().repository(), &reader, following).await;
+        std::fs::rename(&path, dir.path().join("aside")).unwrap();
+        std::fs::rename(&new, &path).unwrap();
+        assert_fails!(continuous.stop().await, Error::Moved);
+    }
 }

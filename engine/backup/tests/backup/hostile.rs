@@ -27,6 +27,8 @@ pub enum Trouble {
     LoseAnswer,
     /// It waits for [`Hostile::mend`].
     Stall,
+    /// The client is not allowed to make it.
+    Refuse,
 }
 
 /// Is given the number of each request and its text, such as `put db/chunks/…`.
@@ -37,6 +39,8 @@ struct State {
     requests: Vec<String>,
     rule: Option<Rule>,
     put_bytes: u64,
+    /// Listings leave out the objects whose names have one of these in them.
+    unlisted: Vec<String>,
 }
 
 /// One client's view of the objects. Clones are the same client.
@@ -78,7 +82,12 @@ impl Hostile {
         self.set_rule(move |_, request| request.starts_with(start).then_some(trouble));
     }
 
+    pub fn unlist(&self, text: &str) {
+        self.state.lock().unlisted.push(text.to_owned());
+    }
+
     pub fn mend(&self) {
+        self.state.lock().unlisted.clear();
         self.state.lock().rule = None;
         self.mendings.send_replace(());
     }
@@ -110,6 +119,26 @@ impl Hostile {
         self.objects.put(&name.into(), bytes.into()).await.unwrap();
     }
 
+    /// Flips one bit.
+    pub async fn rot(&self, name: &str) {
+        let mut bytes = self.read(name).await.to_vec();
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        self.write(name, bytes).await;
+    }
+
+    /// The chunks of a table that the backup with this id has sent.
+    pub async fn full_chunks(&self, id: &str) -> Vec<String> {
+        let listed = self
+            .objects
+            .list(Some(&"db/chunks".into()))
+            .map(Result::unwrap)
+            .collect::<Vec<_>>()
+            .await;
+        let full = listed.into_iter().filter(|meta| meta.size == crate::support::CHUNK_BYTES);
+        full.map(|meta| meta.location.to_string()).filter(|name| name.ends_with(id)).collect()
+    }
+
     pub async fn remove(&self, name: &str) {
         self.objects.delete(&name.into()).await.unwrap();
     }
@@ -126,6 +155,12 @@ impl Hostile {
         self.troubles.send_modify(|troubles| *troubles += 1);
         match trouble {
             Trouble::Fail => {}
+            Trouble::Refuse => {
+                return Err(Error::PermissionDenied {
+                    path: String::new(),
+                    source: "not allowed".into(),
+                });
+            }
             Trouble::LoseAnswer => drop(work.await),
             Trouble::Stall => {
                 mended.changed().await.unwrap();
@@ -182,8 +217,12 @@ impl ObjectStore for Hostile {
                         .try_collect()
                         .await
                 };
-                let page: Vec<ObjectMeta> = this.serve(format!("list {prefix}"), read).await?;
+                let mut page: Vec<ObjectMeta> = this.serve(format!("list {prefix}"), read).await?;
                 let next = page.get(PAGE - 1).map(|last| last.location.clone());
+                let unlisted = this.state.lock().unlisted.clone();
+                page.retain(|meta| {
+                    !unlisted.iter().any(|text| meta.location.as_ref().contains(text))
+                });
                 Ok(Some((stream::iter(page).map(Ok), next)))
             }
         });

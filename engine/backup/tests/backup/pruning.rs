@@ -43,13 +43,12 @@ async fn a_prune_keeps_backups_by_count_or_age_and_frees_the_rest() {
     assert_eq!(store.names("db").await.len(), fresh.names("db").await.len());
 }
 
-/// A store whose next prune frees just the chunks that the next backup of the database would use again.
+/// A store whose next prune frees just the chunks that the next take-over by the database would use again.
 async fn contested() -> (Hostile, Db) {
     let (store, db, other) = (Hostile::default(), open(options()).await, open(options()).await);
     rewrite(&db, 0..40, 0).await;
-    for source in [&db, &other] {
-        store.repository().back_up(source).await.unwrap();
-    }
+    store.repository().back_up(&db).await.unwrap();
+    store.repository().take_over(&other).await.unwrap();
     (store, db)
 }
 
@@ -86,7 +85,7 @@ async fn a_backup_is_whole_wherever_it_and_a_prune_overtake_each_other() {
                     let store = start.fork();
                     let (backer, pruner) = (store.client(), store.client());
                     let repositories = (backer.repository(), pruner.repository());
-                    let mut backup = Box::pin(repositories.0.back_up(&db));
+                    let mut backup = Box::pin(repositories.0.take_over(&db));
                     let mut prune = Box::pin(repositories.1.prune(retention.clone()));
                     let (backed, pruned, are_done);
                     if prune_leads {
@@ -146,7 +145,7 @@ async fn a_prune_that_fails_at_any_request_harms_no_backup_and_the_next_does_the
             assert_sound(&repository).await;
 
             let overtaken = store.fork().repository();
-            overtaken.back_up(&db).await.unwrap();
+            overtaken.take_over(&db).await.unwrap();
             overtaken.prune(Retention::default()).await.unwrap();
             assert_sound(&overtaken).await;
 
@@ -200,4 +199,108 @@ async fn a_verification_that_a_prune_overtakes_finds_no_damage() {
             break;
         }
     }
+}
+
+#[tokio::test]
+async fn a_backup_goes_only_for_a_later_one_that_is_whole() {
+    for case in
+        ["missing chunk", "rotten chunk", "short chunk", "missing listing", "rotten listing"]
+    {
+        let (store, db) = (Hostile::default(), open(options()).await);
+        let (repository, mut made) = (store.repository(), Vec::new());
+        for round in 0..3 {
+            rewrite(&db, 0..80, round).await;
+            made.push((repository.back_up(&db).await.unwrap().id, contents(&db).await));
+        }
+        let name = match case.ends_with("chunk") {
+            true => store.full_chunks(&made[2].0).await.remove(0),
+            false => store.names("db/backups").await.remove(2),
+        };
+        match case.split(' ').next() {
+            Some("missing") => store.remove(&name).await,
+            Some("rotten") => store.rot(&name).await,
+            _ => store.write(&name, vec![0]).await,
+        }
+        let pruned = repository.prune(Retention::default()).await.unwrap();
+        assert_eq!(
+            (pruned.removed, &pruned.damage[0].object),
+            (vec![made[0].0.clone()], &name),
+            "{case}"
+        );
+        assert_restores(&repository, Target::Backup(made[1].0.clone()), &made[1].1).await;
+        assert_fails!(restore(&repository, Target::Latest).await, Error::Corruption { object, .. } if object == name);
+
+        repository.back_up(&db).await.unwrap();
+        assert_eq!(
+            repository.prune(Retention::default()).await.unwrap().removed.len(),
+            2,
+            "{case}"
+        );
+        assert_restores(&repository, Target::Latest, &made[2].1).await;
+        assert_sound(&repository).await;
+        assert!(store.names("db/damaged").await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_prune_reads_only_what_its_oldest_backup_does_not_share_with_those_that_go() {
+    let (store, db) = (Hostile::default(), open(options()).await);
+    rewrite(&db, 0..1000, 0).await;
+    for round in 0..4 {
+        fill(&db, 2000..2010, round).await;
+        store.repository().back_up(&db).await.unwrap();
+    }
+    let pruner = store.client();
+    pruner.repository().prune(Retention::default().keep_last(3)).await.unwrap();
+    let reads =
+        pruner.requests().iter().filter(|request| request.starts_with("get db/chunks")).count();
+    // A table, a manifest and a log, of over 30.
+    assert_eq!(reads, 3);
+}
+
+#[tokio::test]
+async fn a_writer_that_may_not_delete_holds_up_no_prune() {
+    for may_overwrite in [true, false] {
+        let (store, db) = (Hostile::default(), open(options()).await);
+        let (writer, mut written) = (store.client(), std::collections::HashSet::new());
+        writer.set_rule(move |_, request| {
+            let overwrites = request.starts_with("put") && !written.insert(request.to_owned());
+            (request.starts_with("delete") || overwrites && !may_overwrite)
+                .then_some(Trouble::Refuse)
+        });
+        for round in 0..3 {
+            rewrite(&db, 0..80, round).await;
+            writer.repository().back_up(&db).await.unwrap();
+            if may_overwrite {
+                let stop = |progress: ebbdb_backup::Progress| match progress.done_bytes {
+                    0 => std::ops::ControlFlow::Continue(()),
+                    _ => std::ops::ControlFlow::Break(()),
+                };
+                assert_fails!(writer.repository().back_up_with(&db, stop).await, Error::Stopped);
+            }
+            let pruned = store.repository().prune(Retention::default()).await.unwrap();
+            assert!(
+                !pruned.is_deferred && (round == 0 || pruned.freed_bytes > 80_000),
+                "{pruned:?}"
+            );
+        }
+        assert_eq!(store.names("db/running").await.len(), 1);
+        assert_restores(&store.repository(), Target::Latest, &contents(&db).await).await;
+        assert_sound(&store.repository()).await;
+    }
+}
+
+#[tokio::test]
+async fn each_kind_of_object_is_gone_before_the_next_is_deleted() {
+    let store = crate::restores::stored(options()).await.0.client();
+    store.repository().prune(Retention::default()).await.unwrap();
+    let changes = store
+        .requests()
+        .into_iter()
+        .filter(|request| request.starts_with("put") || request.starts_with("delete"));
+    let mut kinds =
+        Vec::from_iter(changes.map(|request| request.split('/').nth(1).unwrap().to_owned()));
+    kinds.retain(|kind| kind != "condemned");
+    kinds.dedup();
+    assert_eq!(kinds, ["index", "backups", "chunks", "changes"]);
 }

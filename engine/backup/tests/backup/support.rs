@@ -1,13 +1,16 @@
 //! Small databases on simulated disks, and their contents.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use ebbdb::{Counter, Db, Keyspace, Options, SimFs};
-use ebbdb_backup::{Repository, Result, Target};
+use ebbdb_backup::{Continuous, ContinuousOptions, Repository, Result, Target};
 
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
 /// That of the budget in [`options`].
 pub const CHUNK_BYTES: u64 = 32 << 10;
 
@@ -26,7 +29,9 @@ pub(crate) use assert_fails;
 
 /// On a new disk.
 pub fn options() -> Options {
-    options_on(&SimFs::new(0))
+    // Disks with one seed would give their databases one identity.
+    thread_local!(static SEEDS: Cell<u64> = const { Cell::new(1000) });
+    options_on(&SimFs::new(SEEDS.replace(SEEDS.get() + 1)))
 }
 
 pub fn options_on(fs: &SimFs) -> Options {
@@ -92,6 +97,28 @@ pub async fn assert_restores(repository: &Repository, target: Target, expected: 
     let found = restore(repository, target.clone()).await;
     let found = found.unwrap_or_else(|error| panic!("{target:?}: {error}"));
     assert!(found == *expected, "{target:?} has other contents");
+}
+
+/// A restored copy, open.
+pub async fn copy_of(repository: &Repository, target: Target) -> Db {
+    let options = options();
+    repository.restore("/db", target, options.clone()).await.unwrap();
+    open(options).await
+}
+
+/// Returns once there is a backup to follow.
+pub async fn start_with(
+    repository: &Repository,
+    db: &Db,
+    options: ContinuousOptions,
+) -> Continuous {
+    let continuous = repository.back_up_continuously(db, options).await.unwrap();
+    continuous.flush().await.unwrap();
+    continuous
+}
+
+pub async fn start(repository: &Repository, db: &Db) -> Continuous {
+    start_with(repository, db, ContinuousOptions::default()).await
 }
 
 pub async fn assert_sound(repository: &Repository) {

@@ -146,3 +146,78 @@ async fn a_backup_follows_another_process_until_it_is_stopped() {
     shell.ok("restore store new");
     assert_eq!(shell.ok("dump new"), "k\tlast\n");
 }
+
+#[test]
+fn a_stranger_and_a_fork_are_refused_with_the_way_out() {
+    let (shell, lines) = Shell::with_pairs(10);
+    shell.ok("backup db store --name orders");
+    shell.ok("put empty k v");
+    shell.fails("backup empty store --name orders", 2, "--take-over");
+    shell.ok("restore store drill");
+    for copy in ["db", "drill"] {
+        shell.ok(&format!("put {copy} written {copy}"));
+        shell.ok(&format!("backup {copy} store --name orders"));
+    }
+    shell.fails("restore store new", 2, "with --commit");
+    shell.warns("verify-backups store", "no latest state");
+    assert_eq!(shell.feed("verify-backups store --rehearse", "").status, 1);
+    shell.ok("backup db store --name orders --take-over");
+    shell.warns("verify-backups store --rehearse", "a restore would reach");
+    shell.ok("restore store new");
+    assert_eq!(shell.ok("dump new"), lines + "written\tdb\n");
+}
+
+#[test]
+fn one_keyspace_is_restored_to_a_new_directory_or_into_its_database() {
+    let (shell, lines) = Shell::with_pairs(10);
+    shell.ok("put db ada 1815 --keyspace users");
+    shell.ok("backup db store");
+    shell.fails("restore store part --keyspace user", 2, "only [\"users\"]");
+    shell.fails("restore store db --keyspace users", 2, "not empty");
+    shell.ok("delete db ada --keyspace users");
+    for (dir, rest) in [("part", ""), ("db", &lines)] {
+        shell.ok(&format!("restore store {dir} --keyspace users"));
+        assert_eq!(shell.ok(&format!("dump {dir} --keyspace users")), "ada\t1815\n");
+        assert_eq!(shell.ok(&format!("scan {dir}")), rest);
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_follower_exits_when_its_directory_is_renamed() {
+    use std::io::{BufRead, BufReader};
+
+    let shell = Shell::new();
+    let _db = shell.open(Options::default().retain_changes(1 << 20)).await;
+    let mut child = shell.start("backup db store --follow");
+    let mut messages = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(messages.next().unwrap().contains("following"));
+    fs::rename(shell.path("db"), shell.path("old")).unwrap();
+    assert!(messages.last().unwrap().contains("no longer leads"));
+    assert_eq!(child.wait().unwrap().code(), Some(2));
+}
+
+#[cfg(all(target_os = "linux", feature = "s3"))]
+#[test]
+fn missing_root_certificates_and_profiles_are_named() {
+    let shell = Shell::new();
+    fs::create_dir(shell.path("none")).unwrap();
+    fs::write(shell.path("none.pem"), "").unwrap();
+    let common = [
+        ("AWS_ENDPOINT", "https://127.0.0.1:1"),
+        ("AWS_ACCESS_KEY_ID", "made-up"),
+        ("AWS_SECRET_ACCESS_KEY", "made-up"),
+        ("AWS_MAX_ATTEMPTS", "1"),
+        ("HOME", "none"),
+    ];
+    for (more, message) in [
+        (&[("SSL_CERT_DIR", "none"), ("SSL_CERT_FILE", "none.pem")][..], "no root certificates"),
+        (&[("AWS_PROFILE", "night")], "AWS_PROFILE is \"night\""),
+    ] {
+        let mut command = shell.command("list-backups s3://bucket");
+        let ran = crate::finish(
+            command.env_clear().envs(common).envs(more.iter().copied()).spawn().unwrap(),
+        );
+        assert!(ran.status == 2 && ran.err.contains(message), "{ran:?}");
+    }
+}

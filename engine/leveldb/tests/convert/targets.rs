@@ -191,3 +191,31 @@ async fn an_unfinished_import_is_refused_until_it_is_destroyed() {
     Db::destroy(&scene.new).await.unwrap();
     assert_eq!(Db::open(&scene.new).await.unwrap().iter().try_next().await.unwrap(), None);
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn copies_of_a_private_database_are_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+    let set_mode =
+        |path: &Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    for targets_exist in [false, true] {
+        let scene = Scene::new().await;
+        let back = scene.root.path().join("back");
+        set_mode(&scene.old, 0o700);
+        for target in [&scene.new, &back].into_iter().filter(|_| targets_exist) {
+            fs::create_dir(target).unwrap();
+            set_mode(target, 0o755);
+        }
+        import(&scene.old, &scene.new).await.unwrap();
+        let db = Db::open(&scene.new).await.unwrap();
+        export(&db, &back).await.unwrap();
+        for target in [&scene.new, &back] {
+            assert_eq!(mode(target), if targets_exist { 0o755 } else { 0o700 });
+            assert!(
+                !targets_exist || image(target).keys().all(|file| mode(file) & 0o077 == 0),
+                "{target:?}"
+            );
+        }
+    }
+}
