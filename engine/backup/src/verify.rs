@@ -155,7 +155,7 @@ async fn check_segments(
 
 /// Finds the segments that are missing: between others, and at the end.
 async fn check_continuity(store: &Store, survey: &Survey) -> Result<Vec<Damage>> {
-    let Inventory { segments, missing_segment, .. } = &survey.inventory;
+    let Inventory { segments, missing_segments, .. } = &survey.inventory;
     // With every backup, so that a damaged one is not reported again as a gap.
     let timeline =
         Timeline::build(survey.inventory.all_backups().into_iter().collect(), segments.clone())
@@ -164,8 +164,8 @@ async fn check_continuity(store: &Store, survey: &Survey) -> Result<Vec<Damage>>
     let mut found = Vec::from_iter(
         gaps.map(|name| Damage::new(store.describe(name), "the changes before it are missing")),
     );
-    let last = missing_segment.map(|name| store.describe(name));
-    let lost = survey.losses(store).into_iter().find(|loss| Some(&loss.object) == last.as_ref());
+    let lasts = Vec::from_iter(missing_segments.iter().map(|name| store.describe(*name)));
+    let lost = survey.losses(store).into_iter().filter(|loss| lasts.contains(&loss.object));
     found.extend(lost.map(|loss| Damage::new(loss.object, loss.reason)));
     Ok(found)
 }

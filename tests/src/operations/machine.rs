@@ -25,7 +25,7 @@ impl Setup {
     pub fn options(self, fs: &SimFs) -> Options {
         let options = Options::default()
             .file_system(fs.clone())
-            .memory_budget(256 << 10)
+            .memory_budget(1 << 20)
             .large_value_size(2000);
         let options = options.merge_operator(Counter).retain_changes(self.retained_bytes);
         #[cfg(feature = "encryption")]

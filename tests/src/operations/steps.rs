@@ -274,6 +274,12 @@ impl World {
         self.note(format!("damaged one of {:?}: {:?}", path.parts().nth(1).unwrap(), self.latent));
         self.has_damage = true;
         self.model.promises.iter_mut().for_each(|promise| promise.is_tainted = true);
+        self.void_listings.insert(path.clone());
+        // Only listings tell of a take-over. If the last is lost, that is reported, and it is made again.
+        if self.store.paths("/backups/").iter().all(|path| self.void_listings.contains(path)) {
+            assert_ne!(self.repository(&self.store.fork()).verify().await.unwrap().damage, []);
+            self.take_over().await;
+        }
         if self.rng.bool() {
             self.prune().await;
         }

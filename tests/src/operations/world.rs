@@ -1,9 +1,11 @@
 //! What one seed's year is made of, and the calls that its steps share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ebbdb::{Db, SimFs};
+use ebbdb_backup::object_store::path::Path;
 use ebbdb_backup::{Backup, ContinuousOptions, Error, Location, Repository, Retention, Target};
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -62,6 +64,8 @@ pub(super) struct World {
     /// Whether anything in the store may be damaged or missing.
     pub has_damage: bool,
     pub has_short_listing: bool,
+    /// The listings that are damaged, or are from before the last take-over.
+    pub void_listings: BTreeSet<Path>,
     /// The first is in production. Any other is a drill that has not been cleared away.
     pub machines: Vec<Machine>,
     pub coverage: Arc<Coverage>,
@@ -95,6 +99,7 @@ impl World {
             latent: Latent::default(),
             has_damage: false,
             has_short_listing: false,
+            void_listings: BTreeSet::new(),
             machines: Vec::new(),
             coverage,
             diary,
@@ -270,10 +275,9 @@ impl World {
         }
         let continuous = machine.continuous.as_ref().unwrap();
         let position = continuous.flush().await.unwrap();
-        assert_eq!(
-            (&position, continuous.status().age),
-            (&machine.db.position(), Some(Duration::ZERO))
-        );
+        assert_eq!(position, machine.db.position());
+        // Another check may just have taken the base for lost.
+        assert!(continuous.status().age == Some(Duration::ZERO) || self.has_damage);
         self.note(format!("flushed {position}"));
         self.coverage.note(Event::Flush);
         self.note_going_on();
@@ -283,6 +287,7 @@ impl World {
     pub async fn take_over(&mut self) {
         self.machines.truncate(1);
         self.stop(0).await;
+        self.void_listings.extend(self.store.paths("/backups/"));
         let (Machine { db, repository, state, .. }, time) =
             (&self.machines[0], self.clock.true_time());
         let backup = repository.take_over(db).await.unwrap();

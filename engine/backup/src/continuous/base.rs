@@ -119,8 +119,6 @@ struct Known {
     sent: Vec<(u64, Object)>,
     last_segment: Option<SegmentName>,
     confirmed_segment: Option<SegmentName>,
-    /// Up to this sequence number the store had all before. Confirming that would hide a later segment.
-    stale_seq: u64,
     key_hash: Option<Hash>,
     /// Counts the samples that have been taken.
     turn: usize,
@@ -130,15 +128,15 @@ struct Known {
 pub(super) struct Checker(Mutex<Known>);
 
 impl Checker {
-    pub fn begin_run(&self, base: Option<Base>, key_hash: Option<Hash>, stale_seq: u64) {
-        *self.0.lock() = Known { base, key_hash, stale_seq, ..Known::default() };
+    pub fn begin_run(&self, base: Option<Base>, key_hash: Option<Hash>) {
+        *self.0.lock() = Known { base, key_hash, ..Known::default() };
     }
 
     pub fn note_sent(&self, segment: SegmentName, parts: impl Iterator<Item = PartName>) {
         let known = &mut *self.0.lock();
         let objects = parts.map(Object::Part).chain([Object::Segment(segment)]);
         known.sent.extend(objects.map(|object| (segment.end.seq, object)));
-        known.last_segment = Some(segment).filter(|segment| segment.end.seq > known.stale_seq);
+        known.last_segment = Some(segment);
     }
 
     /// The inner error is why `point` cannot be restored any more.
@@ -181,7 +179,7 @@ impl Checker {
             });
             known.base = Some(base);
         }
-        self.confirm_last_segment(store).await.map(Ok)
+        self.confirm_last_segment(store, db).await.map(Ok)
     }
 
     async fn is_unchanged(&self, store: &Store) -> Result<bool> {
@@ -212,13 +210,14 @@ impl Checker {
     }
 
     /// Lets a restore tell if the last segments have gone.
-    async fn confirm_last_segment(&self, store: &Store) -> Result<()> {
+    async fn confirm_last_segment(&self, store: &Store, db: &Db) -> Result<()> {
         let unconfirmed = {
             let known = self.0.lock();
             known.last_segment.filter(|last| Some(*last) != known.confirmed_segment)
         };
         if let Some(name) = unconfirmed {
-            store.confirm_segment(name).await?;
+            let lineage = db.lineage();
+            store.confirm_segment(name, |point| lineage.contains(&point.position())).await?;
             self.0.lock().confirmed_segment = Some(name);
         }
         Ok(())

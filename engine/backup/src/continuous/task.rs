@@ -156,8 +156,7 @@ impl Task {
             ),
             None => (Start::New(source.clone(), view), source.point(), Some(taken_at)),
         };
-        let is_stale = survey.heads.iter().any(|head| head.contains(source.point(), None));
-        checker.begin_run(base, key_hash, if is_stale { source.point().seq } else { 0 });
+        checker.begin_run(base, key_hash);
         Ok((start, Sent { run, point, current_at, has_backup: false }))
     }
 

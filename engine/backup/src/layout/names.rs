@@ -6,7 +6,7 @@
 //! changes/<end>_<start>_<first time>_<last time>_<first|next>   a segment
 //! parts/<segment>_<checksum of the whole>_<number>           a part of a large segment
 //! index/backups                                              the names of all listings
-//! index/changes                                              the name of the last segment that was confirmed
+//! index/changes                                              the last confirmed segment of each history
 //! running/<id>                                               empty while a backup is under way
 //! condemned/<random>                                         the chunks that a prune is deleting
 //! damaged/<chunk or segment>                                 empty; that object has failed a check

@@ -52,7 +52,8 @@ impl Retention {
         let choose = |(index, head): (usize, &Head)| {
             let mut older = in_order(survey, head, index == 0);
             let whole = Vec::from_iter((0..older.len()).filter(|at| is_whole(&older[*at])));
-            let by_count = whole.iter().rev().nth(self.count - 1).copied().unwrap_or(0);
+            let mut own = whole.iter().rev().filter(|at| head.contains_backup(older[**at]));
+            let by_count = own.nth(self.count - 1).copied().unwrap_or(0);
             let first_young = older.iter().position(is_young).unwrap_or(older.len());
             let before_young = whole.iter().rfind(|at| **at < first_young).copied().unwrap_or(0);
             let by_age = self.age.map_or(usize::MAX, |_| before_young);

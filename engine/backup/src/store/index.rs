@@ -10,10 +10,12 @@ use super::Store;
 use crate::error::{Result, split_damage};
 use crate::layout::Version;
 use crate::layout::listing::{decode_names, encode_names};
-use crate::layout::names::{BackupName, IndexName, Name, SegmentName};
+use crate::layout::names::{BackupName, IndexName, Name, Point, SegmentName};
 
 /// Another process can undo an update by its own, so each looks again until it finds nothing to change.
 const UPDATES_MAX: usize = 4;
+/// Those that have been silent for longest are forgotten.
+const HISTORIES_MAX: usize = 16;
 
 impl Store {
     pub async fn read_index<N: Name>(&self, index: IndexName) -> Result<Vec<N>> {
@@ -25,14 +27,22 @@ impl Store {
         Ok(names.into_iter().flatten().collect())
     }
 
-    pub async fn confirmed_segment(&self) -> Result<Option<SegmentName>> {
-        Ok(split_damage(self.read_index(IndexName::Changes).await)?
-            .ok()
-            .and_then(|mut names| names.pop()))
+    /// The last of each history.
+    pub async fn confirmed_segments(&self) -> Result<Vec<SegmentName>> {
+        Ok(split_damage(self.read_index(IndexName::Changes).await)?.unwrap_or_default())
     }
 
-    pub async fn confirm_segment(&self, name: SegmentName) -> Result<()> {
-        self.write_index(IndexName::Changes, encode_names([name])).await.map(drop)
+    /// It takes the place of the earlier ones that `is_own`.
+    pub async fn confirm_segment(
+        &self,
+        name: SegmentName,
+        is_own: impl Fn(Point) -> bool,
+    ) -> Result<()> {
+        let mut names = self.confirmed_segments().await?;
+        names.retain(|other| other.end.seq > name.end.seq || !is_own(other.end));
+        names.insert(0, name);
+        names.truncate(HISTORIES_MAX);
+        self.write_index(IndexName::Changes, encode_names(names)).await.map(drop)
     }
 
     /// Makes the index name every backup but `removed`.

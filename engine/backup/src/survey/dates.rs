@@ -54,7 +54,7 @@ fn believe(own: Millis, stored: Millis, floor: Millis, now: Millis) -> Option<Mi
 /// Leaves out all that may have been made after `limit`. Returns the ends of the segments whose own dates
 /// are wrong: those hold no later commit, whatever they say.
 pub(crate) fn keep_until(inventory: &mut Inventory, limit: Millis, now: Millis) -> Vec<Point> {
-    let Inventory { backups, segments, missing_backups, missing_segment, .. } = inventory;
+    let Inventory { backups, segments, missing_backups, missing_segments, .. } = inventory;
     segments.sort_by_key(|segment| segment.name.end.seq);
     // This machine's clock may be the one that is behind.
     let newest = [
@@ -105,6 +105,7 @@ pub(crate) fn keep_until(inventory: &mut Inventory, limit: Millis, now: Millis) 
     }
     *segments = kept;
     missing_backups.retain(|name| name.time <= limit);
-    missing_segment.take_if(|name| name.first_time > limit);
+    // With no backup before it, it was pruned.
+    missing_segments.retain(|name| name.first_time <= limit && !backups.is_empty());
     misdated
 }

@@ -13,8 +13,8 @@ pub(crate) struct Inventory {
     pub segments: Vec<Entry<SegmentName>>,
     /// In the index, and not in the store.
     pub missing_backups: Vec<BackupName>,
-    /// The last segment that was confirmed, if it is not in the store. A prune may have deleted it.
-    pub missing_segment: Option<SegmentName>,
+    /// Confirmed as the last of a history, and not in the store. A prune may have deleted them.
+    pub missing_segments: Vec<SegmentName>,
     /// Objects that are there, and that a listing has left out. They are among those above.
     pub unlisted: Vec<String>,
 }
@@ -22,18 +22,18 @@ pub(crate) struct Inventory {
 impl Inventory {
     /// The index is read first, so that all it names was stored before the listings began.
     pub async fn take(store: &Store) -> Result<Self> {
-        let (confirmed, mut segments) =
-            (store.confirmed_segment().await?, store.list::<SegmentName>().await?);
+        let (mut confirmed, mut segments) =
+            (store.confirmed_segments().await?, store.list::<SegmentName>().await?);
         let mut inventory = Self::of_backups(store).await?;
-        if let Some(name) =
-            confirmed.filter(|name| segments.iter().all(|segment| segment.name != *name))
-        {
+        confirmed
+            .retain(|name| segments.binary_search_by_key(name, |segment| segment.name).is_err());
+        for name in confirmed {
             match store.head(name).await? {
                 Some(segment) => {
                     inventory.unlisted.push(store.describe(name));
                     segments.push(segment);
                 }
-                None => inventory.missing_segment = Some(name),
+                None => inventory.missing_segments.push(name),
             }
         }
         Ok(Self { segments, ..inventory })
@@ -85,7 +85,11 @@ impl Inventory {
 
     /// Every state that is known to have been stored.
     pub fn points(&self) -> impl Iterator<Item = Point> {
-        let segments = self.segments.iter().map(|segment| segment.name).chain(self.missing_segment);
+        let segments = self
+            .segments
+            .iter()
+            .map(|segment| segment.name)
+            .chain(self.missing_segments.iter().copied());
         self.all_backups()
             .into_iter()
             .map(|backup| backup.point)

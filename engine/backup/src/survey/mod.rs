@@ -159,14 +159,14 @@ impl Survey {
             Error::Corruption { object, reason } => Some(Loss { point, object, reason }),
             _ => None,
         };
-        let Inventory { missing_backups, missing_segment, .. } = &self.inventory;
+        let Inventory { missing_backups, missing_segments, .. } = &self.inventory;
         let missing = missing_backups.iter().map(|name| (*name, store.missing(*name)));
         let damaged = self.headers.damaged.iter().map(|(name, error)| (*name, error.clone()));
         let backups = missing.chain(damaged).filter(|(name, _)| is_lost(name.point, Some(*name)));
         let mut losses =
             Vec::from_iter(backups.filter_map(|(name, error)| loss(name.point, error)));
-        let segment = missing_segment.filter(|name| is_lost(name.end, None));
-        losses.extend(segment.and_then(|name| loss(name.end, store.missing(name))));
+        let segments = missing_segments.iter().filter(|name| is_lost(name.end, None));
+        losses.extend(segments.filter_map(|name| loss(name.end, store.missing(*name))));
         let orphans = self.timeline.orphans.iter().filter(|name| is_lost(name.end, None));
         losses.extend(orphans.map(|name| Loss {
             point: name.end,

@@ -100,6 +100,6 @@ async fn a_check_costs_a_few_requests_a_minute_whatever_is_stored() {
         .iter()
         .filter(|request| !request.starts_with("put db/changes"))
         .count();
-    // In each of ten checks: twelve objects, the listing, the notes of damage, and both indexes.
-    assert!((100..=10 * 16).contains(&others), "{others}");
+    // In each of ten checks: twelve objects, the listing, the notes of damage, both indexes, and one put.
+    assert!((100..=10 * 17).contains(&others), "{others}");
 }
