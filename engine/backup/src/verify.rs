@@ -160,7 +160,19 @@ async fn check_continuity(store: &Store, survey: &Survey) -> Result<Vec<Damage>>
     let timeline =
         Timeline::build(survey.inventory.all_backups().into_iter().collect(), segments.clone())
             .await?;
-    let gaps = timeline.gaps().into_iter().filter(|name| !survey.is_given_up(name.end));
+    // A backup that another history needs outlasts the changes of this one.
+    let is_of_another = |backup: BackupName, point| {
+        survey.is_abandoned(backup.point)
+            || survey
+                .heads
+                .iter()
+                .any(|head| head.contains_backup(backup) && !head.contains(point, None))
+                && survey.heads.iter().any(|head| head.contains(point, None))
+    };
+    let gaps = timeline
+        .gaps(|backup, point| !is_of_another(backup, point))
+        .into_iter()
+        .filter(|name| !survey.is_given_up(name.end));
     let mut found = Vec::from_iter(
         gaps.map(|name| Damage::new(store.describe(name), "the changes before it are missing")),
     );

@@ -115,7 +115,8 @@ impl World {
             }
             Err(Error::Forked { .. }) => {}
             Err(Error::Corruption { .. }) if self.has_damage || self.has_short_listing => {}
-            Err(Error::NotFound { .. }) if promise.is_none() => {}
+            // Beside an older fork, a time whose changes were pruned is refused for those.
+            Err(Error::NotFound { .. } | Error::Corruption { .. }) if promise.is_none() => {}
             Err(error) => panic!("a restore to a time: {error}"),
         }
     }
@@ -182,7 +183,7 @@ impl World {
         }
         assert!(!pruned.is_deferred, "no backup is running, but a prune frees nothing");
         let is_one_history =
-            after.windows(2).all(|pair| model.contains(state(&pair[1]), state(&pair[0])));
+            self.repository(&self.store.fork()).verify().await.unwrap().histories.len() == 1;
         let are_right = self.clock.is_right() && self.store.clock.is_right();
         if is_one_history && are_right && !self.has_damage && !self.has_short_listing {
             let limit = self.clock.true_time() - self.policy.age.unwrap_or_default() - 6 * HOUR;

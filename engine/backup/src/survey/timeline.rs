@@ -94,12 +94,15 @@ impl Timeline {
     }
 
     /// The segments before which another has gone missing. Those that a prune has yet to delete are not
-    /// among them, nor are those that wait for a running backup.
-    pub fn gaps(&self) -> Vec<SegmentName> {
+    /// among them, nor are those that wait for a running backup. `leads_to` says whether the changes after a
+    /// backup are meant to reach a point.
+    pub fn gaps(&self, leads_to: impl Fn(BackupName, Point) -> bool) -> Vec<SegmentName> {
         let ends = BTreeSet::from_iter(self.orphans.iter().map(|name| name.end));
         let is_gap = |&SegmentName { start, end, is_first, .. }: &SegmentName| {
-            let is_before = |BackupName { point, .. }: &BackupName| {
-                point.history == start.history && point.seq < start.seq
+            let is_before = |backup: &BackupName| {
+                backup.point.history == start.history
+                    && backup.point.seq < start.seq
+                    && leads_to(*backup, end)
             };
             !is_first
                 && !ends.contains(&start)

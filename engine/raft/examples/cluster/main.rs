@@ -2,7 +2,7 @@
 //! and reads, and stops them.
 //!
 //! ```sh
-//! cargo run --release --example cluster [SECONDS]
+//! cargo run --release -p ebbdb-raft --example cluster [SECONDS]
 //! ```
 //!
 //! `cluster node ID PORT DIRECTORY` is one node.
