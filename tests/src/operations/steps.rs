@@ -22,7 +22,7 @@ enum Step {
     LoseVolume,
     Drill,
     TakeOver,
-    StepClock,
+    SetClock,
     ChangeKey,
     RotDatabase,
     DamageStore,
@@ -43,7 +43,7 @@ const WEIGHTS: [(Step, usize); 18] = [
     (Step::LoseVolume, 2),
     (Step::Drill, 3),
     (Step::TakeOver, 2),
-    (Step::StepClock, 3),
+    (Step::SetClock, 3),
     (Step::ChangeKey, 2),
     (Step::RotDatabase, 1),
     (Step::DamageStore, 2),
@@ -83,7 +83,7 @@ impl World {
             Step::LoseVolume => self.lose_volume().await,
             Step::Drill => self.drill().await,
             Step::TakeOver => self.take_over().await,
-            Step::StepClock => self.step_clock(),
+            Step::SetClock => self.set_clock(),
             Step::ChangeKey => self.change_key().await,
             Step::RotDatabase => self.rot_database().await,
             Step::DamageStore => self.damage_store().await,
@@ -194,7 +194,7 @@ impl World {
         }
     }
 
-    fn step_clock(&mut self) {
+    fn set_clock(&mut self) {
         let clock = match self.faulty_clock {
             FaultyClock::None => return,
             FaultyClock::Machines | FaultyClock::Shared => &self.clock,
