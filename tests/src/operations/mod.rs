@@ -1,7 +1,7 @@
 //! Simulates a year of running a service with backups, on paused time. One seed decides all of it.
 //!
 //! Nothing need crash here. Volumes are lost, drills are run, clocks step, keys change, bytes rot, and the
-//! store empties, slows down, refuses deletes or lists too little. After every step the [`checks`] hold.
+//! store empties, slows down, refuses deletes or lists too little. After every step the checks hold.
 
 mod checks;
 mod clock;
