@@ -52,8 +52,10 @@ impl Retention {
         let choose = |(index, head): (usize, &Head)| {
             let mut older = in_order(survey, head, index == 0);
             let whole = Vec::from_iter((0..older.len()).filter(|at| is_whole(&older[*at])));
-            let mut own = whole.iter().rev().filter(|at| head.contains_backup(older[**at]));
-            let by_count = own.nth(self.count - 1).copied().unwrap_or(0);
+            // Those that were given up count only while the history has too few of its own.
+            let own = whole.iter().rev().filter(|at| head.contains_backup(older[**at]));
+            let of_any = whole.iter().nth_back(self.count - 1).copied().unwrap_or(0);
+            let by_count = own.take(self.count).fold(of_any, |first, at| first.min(*at));
             let first_young = older.iter().position(is_young).unwrap_or(older.len());
             let before_young = whole.iter().rfind(|at| **at < first_young).copied().unwrap_or(0);
             let by_age = self.age.map_or(usize::MAX, |_| before_young);
