@@ -1,8 +1,8 @@
-//! Measures what the change feed, typed keyspaces and a shared memory budget cost, each beside the same
+//! Measures what the change feed and a shared memory budget cost, each beside the same
 //! work without it.
 //!
 //! ```sh
-//! cargo run --release -p ebbdb-bench --example features -- DIR [feed|typed|tenants]
+//! cargo run --release -p ebbdb-bench --example features -- DIR [feed|tenants]
 //! ```
 
 use std::fs;
@@ -12,9 +12,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use ebbdb::{Db, MemoryBudget, Options, WriteBatch};
-use ebbdb_typed::{Codec, Postcard, Schema};
 use futures_util::future::try_join_all;
-use serde::{Deserialize, Serialize};
 
 const ROUNDS: usize = 7;
 const PAIRS: u64 = 1_000_000;
@@ -23,18 +21,17 @@ const MIB: usize = 1 << 20;
 #[tokio::main]
 async fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
-    let parent = arguments.next().context("usage: features DIR [feed|typed|tenants]")?;
+    let parent = arguments.next().context("usage: features DIR [feed|tenants]")?;
     let (scratch, part) = (tempfile::tempdir_in(parent)?, arguments.next());
     let dir = scratch.path().to_owned();
     // On a worker thread, as in a service.
     tokio::spawn(async move {
         match part.as_deref() {
             Some("feed") => feed(&dir).await,
-            Some("typed") => typed(&dir).await,
             Some("tenants") => tenants(&dir).await,
             Some(other) => bail!("there is no part {other:?}"),
             // First, while the process's peak memory is its own.
-            None => tenants(&dir).await.and(feed(&dir).await).and(typed(&dir).await),
+            None => tenants(&dir).await.and(feed(&dir).await),
         }
     })
     .await?
@@ -108,51 +105,6 @@ async fn feed(dir: &Path) -> Result<()> {
             retained / plain,
             retained / reading
         );
-    }
-    Ok(())
-}
-
-#[derive(Serialize, Deserialize)]
-struct User {
-    name: String,
-    email: String,
-    visits: u64,
-}
-
-async fn typed(dir: &Path) -> Result<()> {
-    for records in [1_000, PAIRS] {
-        let db = Db::open(dir.join(format!("typed-{records}"))).await?;
-        let users = Schema::<u64, User>::new("users").open(&db).await?;
-        let raw = db.keyspace("raw").await?;
-        for id in 0..records {
-            let (name, email) = (format!("User {id}"), format!("user{id}@example.com"));
-            let user = User { name, email, visits: id };
-            users.put(id, &user).await?;
-            raw.put(id.to_be_bytes(), Postcard::encode(&user).map_err(anyhow::Error::msg)?).await?;
-        }
-        db.compact_range(..).await?;
-        let (mut typed_seconds, mut raw_seconds) = (Vec::new(), Vec::new());
-        for round in 0..ROUNDS as u64 {
-            let (mut random, started) = (fastrand::Rng::with_seed(round), Instant::now());
-            for id in (0..PAIRS).map(|_| random.u64(..records)) {
-                ensure!(black_box(users.get(id).await?).context("a record is gone")?.visits == id);
-            }
-            typed_seconds.push(started.elapsed().as_secs_f64());
-            let (mut random, started) = (fastrand::Rng::with_seed(round), Instant::now());
-            for id in (0..PAIRS).map(|_| random.u64(..records)) {
-                let bytes = raw.get(id.to_be_bytes()).await?.context("a pair is gone")?;
-                let user: User = Postcard::decode(&bytes).map_err(anyhow::Error::msg)?;
-                ensure!(black_box(user).visits == id);
-            }
-            raw_seconds.push(started.elapsed().as_secs_f64());
-        }
-        let (typed, raw) = (median(typed_seconds), median(raw_seconds));
-        println!(
-            "{records} records: a raw get and its decoding take {:.0} ns, a typed get {:.2} times that",
-            raw * 1e9 / PAIRS as f64,
-            typed / raw
-        );
-        db.close().await?;
     }
     Ok(())
 }

@@ -55,10 +55,12 @@ impl SessionStore for Store {
         let ((data, deadline), key) = (encode(record)?, &record.id.to_string());
         let data = &data;
         let save = |txn: ebbdb::Transaction| async move {
-            // Most requests only extend the session, and then a large one is not written again.
             match txn.get(key).await? {
+                // It has expired, or another request has logged out meanwhile.
+                None => Ok(()),
+                // Most requests only extend the session, and then a large one is not written again.
                 Some(stored) if stored == data => txn.set_expiry(key, deadline).await.map(drop),
-                _ => txn.put_with_expiry(key, data, deadline).await,
+                Some(_) => txn.put_with_expiry(key, data, deadline).await,
             }
         };
         self.0.transact(save).await.map_err(backend)
@@ -106,4 +108,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let interrupted = async { drop(tokio::signal::ctrl_c().await) };
     axum::serve(listener, routes.layer(sessions)).with_graceful_shutdown(interrupted).await?;
     Ok(db.close().await?)
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn a_request_that_ends_after_a_logout_does_not_revive_the_session() {
+    let store = Store(Db::open_in_memory().await.unwrap().keyspace("sessions").await.unwrap());
+    let expiry_date = time::OffsetDateTime::now_utc() + time::Duration::hours(1);
+    let mut record = Record { id: Id::default(), data: Default::default(), expiry_date };
+    store.create(&mut record).await.unwrap();
+    store.delete(&record.id).await.unwrap();
+    store.save(&record).await.unwrap();
+    assert_eq!(store.load(&record.id).await.unwrap(), None);
 }

@@ -74,6 +74,16 @@ pub enum Error {
         name: String,
     },
 
+    /// A layer has [claimed](crate::Keyspace::claim) the keyspace, and only that may write to it.
+    #[error("the keyspace {name:?} belongs to {owner}, and can be written only through that")]
+    #[non_exhaustive]
+    KeyspaceOwned {
+        /// Its name.
+        name: String,
+        /// The layer's name.
+        owner: String,
+    },
+
     /// There is no keyspace of the name that was to be renamed.
     #[error("there is no keyspace {name:?}")]
     #[non_exhaustive]

@@ -18,6 +18,7 @@ mod spy;
 mod store;
 mod tally;
 mod trace;
+pub mod typed;
 mod wait;
 
 pub use clock::*;

@@ -14,6 +14,11 @@ fn many_years_of_operations_lose_nothing_and_reach_every_path() {
 }
 
 #[test]
+fn typed_keyspaces_equal_their_model_through_many_releases() {
+    run_campaign(Subject::Typed, seed_count(60));
+}
+
+#[test]
 fn the_same_seed_gives_the_same_year() {
     with_deadline(|| {
         for seed in seeds(8) {

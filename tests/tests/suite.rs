@@ -7,3 +7,4 @@ mod services;
 mod simulation;
 mod sweeps;
 mod system;
+mod typed;

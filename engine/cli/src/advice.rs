@@ -6,6 +6,9 @@ const OWN_PROGRAM: &str = "only a program that has it can";
 
 /// The message for `error`. Those of the libraries include their causes.
 pub fn explain(error: &anyhow::Error) -> String {
+    if let Some(ebbdb_typed::Error::Db(error)) = error.downcast_ref() {
+        return explain_engine(error);
+    }
     match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
         (Some(error), ..)
         | (_, Some(ebbdb_leveldb::Error::Db(error)), _)

@@ -50,7 +50,7 @@ pub enum Command {
     Put {
         #[command(flatten)]
         key: Key,
-        /// Its value, taken as it is without --escaped or --hex
+        /// Its value, taken as it is without --escaped or --hex; JSON in a typed keyspace
         #[arg(allow_negative_numbers = true)]
         value: OsString,
     },
@@ -74,7 +74,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "Bounds")]
         all: bool,
     },
-    /// Print some pairs, in the format of dump
+    /// Print some pairs, in the format of dump; of a typed keyspace, its records with values as JSON
     Scan {
         #[command(flatten)]
         listing: Listing,
@@ -99,6 +99,14 @@ pub enum Command {
     Changes(Feed),
     /// List the named keyspaces
     Keyspaces(Directory),
+    /// List the indexes of the typed keyspaces
+    Indexes {
+        #[command(flatten)]
+        place: Place,
+        /// Check that each index is complete, and that its entries lead to records
+        #[arg(long)]
+        check: bool,
+    },
     /// Remove a named keyspace with all its keys
     DropKeyspace {
         #[command(flatten)]
@@ -309,7 +317,7 @@ pub struct Feed {
 pub struct Key {
     #[command(flatten)]
     pub pairs: Pairs,
-    /// The key, taken as it is without --escaped or --hex
+    /// The key, taken as it is without --escaped or --hex; in a typed keyspace like ada or (ada, 7)
     #[arg(allow_negative_numbers = true)]
     pub key: OsString,
 }

@@ -108,6 +108,9 @@ fn describe_operation(operation: Operation<'_>, spelling: Spelling) -> Value {
         Operation::RenameKeyspace { from, to, .. } => {
             ("rename-keyspace", Some(from), json!({ "to": name(Some(to)) }))
         }
+        Operation::ClaimKeyspace { name: keyspace, owner, .. } => {
+            ("claim-keyspace", Some(keyspace), json!({ "owner": name(Some(owner)) }))
+        }
         other => ("unknown", None, json!({ "description": format!("{other:?}") })),
     };
     (fields["op"], fields["keyspace"]) = (kind.into(), name(keyspace).into());

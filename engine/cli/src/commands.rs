@@ -10,7 +10,7 @@ use crate::arguments::{Arguments, Command, Directory, Operator, Place};
 use crate::formats::Dialect;
 use crate::session::{Access, KEY_VARIABLE, Outcome, Session, no_keyspace, unless};
 use crate::spelling::Spelling;
-use crate::{backups, bench, changes, key_file, load, pairs, scan, stats};
+use crate::{backups, bench, changes, key_file, load, pairs, scan, stats, typed};
 
 pub async fn run(command: Command, session: &mut Session) -> Result<Outcome> {
     let interrupted = session.interrupted.clone();
@@ -31,6 +31,7 @@ pub async fn run(command: Command, session: &mut Session) -> Result<Outcome> {
 async fn dispatch(command: Command, session: &mut Session) -> Result<Outcome> {
     match command {
         Command::Get { key, deadlines } => return pairs::get(session, &key, deadlines).await,
+        Command::Indexes { place, check } => return typed::indexes(session, &place, check).await,
         Command::Inspect { file } => return inspect(session, &file).await,
         Command::Verify(Directory { dir }) => return verify(session, &dir).await,
         Command::VerifyBackups { backups, rehearse, merge_operator } => {

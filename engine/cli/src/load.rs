@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use ebbdb::{Expiry, WriteBatch};
+use ebbdb_typed::Inspector;
 use tokio::sync::mpsc;
 
 use crate::advice::explain;
@@ -52,6 +53,9 @@ pub async fn load(
     };
 
     let keyspace = session.open_keyspace(&pairs.place, Access::Create).await?;
+    if Inspector::open(&keyspace).await?.is_some() {
+        bail!("the keyspace {:?} is typed; a dump loads only into a new one", keyspace.name());
+    }
     let progress = session.show_progress("loading", "pairs");
     let (mut lines, mut pairs, mut warnings) = (0, 0, Vec::new());
     let loaded = loop {
@@ -74,6 +78,9 @@ pub async fn load(
         let Some(more) = next().await else { break Err(anyhow!("interrupted")) };
         portion = more;
     };
+    if let (Ok(()), Some(typed)) = (&loaded, Inspector::open(&keyspace).await.ok().flatten()) {
+        typed.claim().await?;
+    }
     warnings.iter().for_each(|warning| session.tell(format!("warning: {warning}")));
     match loaded.map_err(|error| explain(&error)) {
         Ok(()) => session.tell(format!("pairs stored: {pairs}")),

@@ -11,6 +11,8 @@ mod pairs;
 mod scan;
 mod stats;
 
+mod typed;
+
 mod formats;
 mod keys;
 mod session;

@@ -10,18 +10,30 @@ use crate::arguments::{Bounds, Key, Pairs};
 use crate::formats::{NEVER, timestamp};
 use crate::keys::{KeyRange, bytes_of, if_escaped};
 use crate::session::{Access, Outcome, Session};
+use crate::typed;
+
+const EVERY_KEY: &str =
+    "that would remove every key; give a --prefix, --from or --to that is not empty, or else --all";
+const NO_KEY: &str = "no key can be within these bounds; --from is included, and --to is not";
 
 pub async fn put(session: &mut Session, Key { pairs, key }: &Key, value: &OsStr) -> Result<()> {
     let bytes = bytes_of("key", key, pairs.spelling())?;
-    let value = bytes_of("value", value, pairs.spelling())?;
+    let value_bytes = bytes_of("value", value, pairs.spelling())?;
     let keyspace = session.open_keyspace(&pairs.place, Access::Create).await?;
+    if let Some(typed) = typed::for_writing(&keyspace, pairs).await? {
+        return Ok(typed.put(typed::text(key)?, typed::text(value)?).await?);
+    }
     warn_if_pasted(session, &keyspace, pairs, key).await;
-    Ok(keyspace.put(bytes, value).await?)
+    Ok(keyspace.put(bytes, value_bytes).await?)
 }
 
 pub async fn delete(session: &mut Session, Key { pairs, key }: &Key) -> Result<()> {
     let bytes = bytes_of("key", key, pairs.spelling())?;
     let keyspace = session.open_keyspace(&pairs.place, Access::Write).await?;
+    if let Some(typed) = typed::for_writing(&keyspace, pairs).await? {
+        let key = typed.key(typed::text(key)?)?;
+        return Ok(typed.delete_range(key.clone()..[&key[..], &[0]].concat()).await?);
+    }
     warn_if_pasted(session, &keyspace, pairs, key).await;
     Ok(keyspace.delete(bytes).await?)
 }
@@ -34,7 +46,12 @@ pub async fn get(
     let mut spelling = pairs.spelling();
     let bytes = bytes_of("key", key, spelling)?;
     let keyspace = session.open_keyspace(&pairs.place, Access::Read).await?;
-    let found = keyspace.get_with_deadline(bytes).await?;
+    let typed = typed::for_reading(&keyspace, pairs).await?;
+    let bytes = match &typed {
+        Some(typed) => typed.key(typed::text(key)?)?,
+        None => bytes,
+    };
+    let found = keyspace.get_with_deadline(&bytes).await?;
     if found.is_none() {
         session.tell(format!("there is no key {key:?}"));
     }
@@ -45,7 +62,10 @@ pub async fn get(
     if shows_deadline || io::stdout().is_terminal() {
         spelling = spelling.or_escaped();
     }
-    spelling.write(&value, &mut session.output);
+    match typed {
+        Some(typed) => session.output.extend(typed::value(&typed, &bytes, &value)?.bytes()),
+        None => spelling.write(&value, &mut session.output),
+    }
     if shows_deadline {
         let deadline = deadline.map_or(NEVER.to_owned(), timestamp);
         session.output.extend_from_slice(format!("\t{deadline}").as_bytes());
@@ -75,19 +95,19 @@ pub async fn delete_range(
 ) -> Result<()> {
     let range = KeyRange::new(bounds, pairs.spelling())?;
     // An unset shell variable gives an empty bound.
-    ensure!(
-        all || !range.start.is_empty() || range.end.is_some(),
-        "that would remove every key; give a --prefix, --from or --to that is not empty, or else --all"
-    );
+    ensure!(all || !range.start.is_empty() || range.end.is_some(), EVERY_KEY);
+    let keyspace = session.open_keyspace(&pairs.place, Access::Write).await?;
+    if let Some(typed) = typed::for_writing(&keyspace, pairs).await? {
+        let range = typed::range(&typed, bounds)?;
+        ensure!(all || range != typed::range(&typed, &Bounds::default())?, EVERY_KEY);
+        ensure!(!range.is_empty(), NO_KEY);
+        return Ok(typed.delete_range(range).await?);
+    }
     ensure!(
         !range.looks_escaped,
         "a bound has a backslash that may begin an escape; add --escaped, and write a backslash as \\\\"
     );
-    ensure!(
-        range.end.as_ref().is_none_or(|end| range.start < *end),
-        "no key can be within these bounds; --from is included, and --to is not"
-    );
-    let keyspace = session.open_keyspace(&pairs.place, Access::Write).await?;
+    ensure!(range.end.as_ref().is_none_or(|end| range.start < *end), NO_KEY);
     keyspace.delete_range(range.bounds()).await?;
     session.warn_of_other_keyspaces(&pairs.place).await
 }

@@ -129,6 +129,15 @@ pub fn harmless(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
+/// The same JSON, in which nothing can drive a terminal.
+pub fn harmless_json(json: &str) -> String {
+    let shown = |character: char| match is_harmful(character) {
+        true => format!("\\u{:04x}", u32::from(character)),
+        false => character.into(),
+    };
+    json.chars().map(shown).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -15,6 +15,11 @@ const FORMAT_VERSION: u32 = 1;
 /// Leaves room in a keyspace's name for what stands before it.
 const GROUP_BYTES_MAX: usize = 200;
 
+/// The keyspace of this name, which is created if need be, and which only this crate may then write to.
+pub(crate) async fn own(db: &Db, name: &str) -> ebbdb::Result<Keyspace> {
+    db.keyspace(name).await?.claim("ebbdb-raft").await
+}
+
 #[derive(Serialize, Deserialize)]
 struct Record {
     format: u32,
@@ -41,7 +46,7 @@ impl Claim {
         if let Err(Error::InvalidArgument { .. }) = db.prefix([]).keys().try_next().await {
             return Err(invalid("a raft store needs a database without a custom comparator"));
         }
-        let keyspace = db.keyspace(&format!("raft.{part}/{group}")).await?;
+        let keyspace = own(db, &format!("raft.{part}/{group}")).await?;
         let name = keyspace.name();
         let take = |transaction: Transaction| async move {
             let number = match decode_if_any("a raft store's claim", transaction.get(KEY).await?)? {

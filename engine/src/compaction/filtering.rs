@@ -10,10 +10,13 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::encoding::claim::OWNERS_KEYS;
 use crate::encoding::entry::{Content, Time};
 use crate::encoding::key::{KeyspaceId, split_key};
+use crate::error::Error;
 use crate::files::ReadTier;
 use crate::options::{Decision, Filter, FilterEntry, StoredValue};
+use crate::read::catalog::KeyspaceState;
 use crate::read::state::ReadState;
 use crate::table::BlobFiles;
 
@@ -23,8 +26,8 @@ pub(super) struct Filtering {
     /// Shared by the jobs of one compaction.
     has_changed: Arc<AtomicBool>,
     keyspace: Option<KeyspaceId>,
-    /// That keyspace's filter and name.
-    filter: Option<(Filter, String)>,
+    /// That keyspace's filter.
+    filter: Option<(Filter, Arc<KeyspaceState>)>,
 }
 
 impl Filtering {
@@ -35,11 +38,16 @@ impl Filtering {
         reads.versions.env.config.has_filters.then(filtering)
     }
 
-    fn find(&self, id: KeyspaceId) -> Option<(Filter, String)> {
-        let filter = self.reads.versions.env.config.filter_of(id)?;
+    fn find(&self, id: KeyspaceId) -> Option<(Filter, Arc<KeyspaceState>)> {
+        let config = &self.reads.versions.env.config;
+        let filter = config.filter_of(id)?;
         // What is left of a dropped keyspace has no name, and is given to no filter.
-        let named = || self.reads.keyspaces().name_of(id).map(str::to_owned);
-        Some((filter, if id == KeyspaceId::DEFAULT { String::new() } else { named()? }))
+        let space = match id {
+            KeyspaceId::DEFAULT => Arc::clone(&self.reads.catalog.default_space),
+            _ => Arc::clone(self.reads.keyspaces().get(id)?),
+        };
+        let is_own = config.keyspaces.get(id).is_some_and(|own| own.filter.is_some());
+        (is_own || space.owner.get().is_none()).then_some((filter, space))
     }
 
     /// What becomes of a key's newest version. Also gives the bytes of a large value that were read.
@@ -55,10 +63,14 @@ impl Filtering {
             self.filter = self.find(id);
         }
         let ReadState { versions, status, .. } = &*self.reads;
-        let Some((filter, keyspace)) = self.filter.as_ref().filter(|_| content.deadline() > now)
+        let Some((filter, space)) = self.filter.as_ref().filter(|_| content.deadline() > now)
         else {
             return (Decision::Keep, 0);
         };
+        let (key, owner) = (split_key(key).1, space.owner.get());
+        if owner.is_some() && key >= OWNERS_KEYS {
+            return (Decision::Keep, 0);
+        }
         let read;
         let value = match content {
             Content::Value { bytes, .. } => StoredValue::Inline(bytes),
@@ -69,8 +81,20 @@ impl Filtering {
             _ => return (Decision::Keep, 0),
         };
         let deadline = versions.clock.system_time(content.deadline());
-        let entry = FilterEntry { keyspace, key: split_key(key).1, deadline, value };
-        let decision = filter.decide(&entry).unwrap_or_else(|error| {
+        let entry = FilterEntry { keyspace: &space.name, key, deadline, value };
+        let decided = filter.decide(&entry).and_then(|decision| {
+            let (owner, limit) = match (&decision, owner) {
+                (Decision::Replace(_), Some(owner)) => (owner, "replace a value"),
+                // A replica would keep the value, and the owner's later commits would not reckon with it.
+                (Decision::Drop, Some(owner)) if versions.changes.history().is_some() => {
+                    (owner, "drop a value while changes are retained")
+                }
+                _ => return Ok(decision),
+            };
+            let reason = format!("the keyspace belongs to {owner}, so a filter cannot {limit}");
+            Err(Error::Filter { key: key.to_vec().into(), reason })
+        });
+        let decision = decided.unwrap_or_else(|error| {
             status.record_filter_failure(error);
             Decision::Keep
         });

@@ -144,7 +144,7 @@ impl Keyspace {
     /// # Errors
     /// [`Error::OutcomeUnknown`] if the write failed midway. With any other error it was not
     /// applied: [`Error::Closed`], [`Error::TooLarge`], [`Error::WritesSuspended`],
-    /// [`Error::KeyspaceDropped`], [`Error::Merge`], [`Error::ReadOnly`],
+    /// [`Error::KeyspaceDropped`], [`Error::KeyspaceOwned`], [`Error::Merge`], [`Error::ReadOnly`],
     /// [`Error::Panicked`] from the comparator or the clock, or
     /// [`Error::InvalidArgument`] for a keyspace of another database.
     ///

@@ -15,6 +15,7 @@ mod feed;
 mod iter;
 mod keyspace;
 mod keyspaces;
+mod layers;
 mod lineage;
 mod methods;
 mod operation;

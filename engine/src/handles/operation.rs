@@ -4,6 +4,7 @@ use std::ops::Bound;
 use std::time::{Duration, SystemTime};
 
 use crate::encoding::batch::{Action, Ttl};
+use crate::encoding::claim;
 use crate::encoding::entry::Time;
 
 /// One operation of a [`WriteBatch`](crate::WriteBatch), a [`Change`](crate::Change) or a
@@ -70,7 +71,7 @@ pub enum Operation<'a> {
         /// When it expires, in a changeset.
         deadline: Option<SystemTime>,
     },
-    /// Makes an empty keyspace. Only a changeset has this and the next two.
+    /// Makes an empty keyspace. Only a changeset has this and those that follow.
     #[non_exhaustive]
     CreateKeyspace {
         /// Its name.
@@ -90,11 +91,22 @@ pub enum Operation<'a> {
         /// Its new name.
         to: &'a str,
     },
+    /// Gives a keyspace an [owner](crate::Keyspace::claim).
+    #[non_exhaustive]
+    ClaimKeyspace {
+        /// Its name.
+        name: &'a str,
+        /// The owner's name.
+        owner: &'a str,
+    },
 }
 
 impl<'a> Operation<'a> {
     /// `time` is that of the commit, if it is known.
     pub(super) fn new(keyspace: Option<&'a str>, action: Action<'a>, time: Option<Time>) -> Self {
+        if let (Some(name), Some(owner)) = (keyspace, claim::owner_in(action)) {
+            return Self::ClaimKeyspace { name, owner };
+        }
         let (ttl, deadline) = match action.ttl() {
             Ttl::None => (None, None),
             ttl @ Ttl::Millis(millis) => (

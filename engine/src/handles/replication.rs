@@ -9,6 +9,7 @@ use ebbdb_io::Work;
 
 use super::{Changes, Changeset, Commit, Db, Position, WriteBatch};
 use crate::encoding::batch::{Op, Ttl};
+use crate::encoding::claim;
 use crate::encoding::entry::Time;
 use crate::encoding::span::Span;
 use crate::error::{Error, Result};
@@ -83,6 +84,7 @@ impl Db {
         engine.queue.ensure_writable().await?;
         let extra = batch.into_batch(engine, &self.space)?;
         let mut batch = self.batch_of(commit).await?;
+        batch.spaces.iter().for_each(|space| _ = space.applied_commits.fetch_add(1, SeqCst));
         batch.append(&extra)?;
         self.check_each(&batch).await?;
         // A restored database follows no other once it is finished.
@@ -111,10 +113,13 @@ impl Db {
             if index % OPERATIONS_PER_BUDGET == OPERATIONS_PER_BUDGET - 1 {
                 tokio::task::coop::consume_budget().await;
             }
-            if let (Some(name), Entry::Vacant(free)) =
-                (commit.list.names.get(&op.keyspace()), spaces.entry(op.keyspace()))
-            {
-                free.insert(self.keyspace(name).await?.space);
+            let name = commit.list.names.get(&op.keyspace());
+            if let (Some(name), Some(owner)) = (name, claim::owner_in(op.action)) {
+                self.keyspace(name).await?.claim(owner).await?;
+                continue;
+            }
+            if let (Some(name), Entry::Vacant(free)) = (name, spaces.entry(op.keyspace())) {
+                free.insert(self.keyspace(name).await?.space.as_owner());
             }
             let ttl = match op.action.ttl() {
                 Ttl::None => Ttl::None,
@@ -142,6 +147,7 @@ impl Db {
         if !engine.env.config.read_only {
             return Ok(());
         }
+        engine.reads.catalog.refreshes.fetch_add(1, SeqCst);
         let (follower, reads, watchers) =
             (engine.follower.clone(), Arc::clone(&engine.reads), Arc::clone(&engine.watchers));
         let job = move || {

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 
 use super::methods::read_methods;
 use super::reader::{Reader, Scope};
-use super::{Commit, Conflict, Engine, KeyRange, Keyspace};
+use super::{Commit, Conflict, Engine, KeyRange, Keyspace, WriteBatch};
 use crate::clock::Expiry;
-use crate::encoding::batch::Action;
+use crate::encoding::batch::{Action, Op};
 use crate::encoding::key::KeyspaceId;
 use crate::error::{Error, Result};
 use crate::options::{Durability, WriteOptions};
@@ -211,8 +211,40 @@ impl Transaction {
         let Self { txn, space, engine, .. } = self;
         engine.status.check_open()?;
         engine.reads.check_keyspace(space)?;
+        space.check_writer()?;
         engine.check_action(space, action)?;
         txn.write(space, action)
+    }
+
+    /// How many operations it has noted, through all its handles.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] once it has been committed.
+    pub fn write_count(&self) -> Result<usize> {
+        self.txn.write_count()
+    }
+
+    /// Notes all of `batch` at one instant, if the [`write_count`](Self::write_count) is still `count`.
+    /// Returns whether it was.
+    ///
+    /// This is for writes that depend on reads, while other futures may use the same transaction: take
+    /// the count, read, call this, and begin again if it gives `false`.
+    ///
+    /// # Errors
+    /// As [`put`](Self::put). Nothing of the batch is then noted.
+    pub fn write_after(&self, count: usize, batch: WriteBatch) -> Result<bool> {
+        let Self { txn, space, engine, .. } = self;
+        engine.status.check_open()?;
+        let batch = batch.into_batch(engine, space)?;
+        for space in &batch.spaces {
+            engine.reads.check_keyspace(space)?;
+            space.check_writer()?;
+        }
+        for op in Op::all(&batch.operations) {
+            let space = batch.space_of(&op).unwrap_or(&engine.reads.catalog.default_space);
+            engine.check_action(space, op.action)?;
+        }
+        txn.write_after(count, &batch)
     }
 
     /// Applies the writes, all or none, and returns their place in the commit order. A transaction

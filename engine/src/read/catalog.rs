@@ -3,8 +3,9 @@
 //! They are stored in the tree, in a keyspace of their own: `n` and a name maps to that keyspace's
 //! number, and `i` to the next free number, each a varint. A number is never used again.
 //! `c` maps to a zero byte and the clock's skew as a varint, and `a` to a zero byte once the database has
-//! applied a commit that has a time. The first release takes any key without `n` for `i`, so these two
-//! begin with a number that it can decode, and are written together with `i`.
+//! applied a commit that has a time. `h` and a keyspace's number map to a zero byte and its owner's name.
+//! Version 0.1 takes any key that it does not know for `i`. So these three sort before `i`, begin with a
+//! number, and are written together with `i`.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -13,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::encoding::batch::Action;
-use crate::encoding::codec::Decoder;
+use crate::encoding::codec::{Decoder, put_varint};
 use crate::encoding::entry::{ReadPoint, SeqNo, Time};
 use crate::encoding::key::{KeyspaceId, split_key};
 use crate::encoding::order::{Direction, Order};
@@ -29,11 +30,18 @@ use crate::version::super_version::SuperVersion;
 pub(crate) const NEXT_ID_KEY: &[u8] = b"i";
 pub(crate) const CLOCK_SKEW_KEY: &[u8] = b"c";
 pub(crate) const REPLICA_KEY: &[u8] = b"a";
+const OWNER_KEY_PREFIX: &[u8] = b"h";
 const NAME_KEY_PREFIX: &[u8] = b"n";
 const NAME_BYTES_MAX: usize = 255;
 
 pub(crate) fn name_key(name: &str) -> Vec<u8> {
     [NAME_KEY_PREFIX, name.as_bytes()].concat()
+}
+
+pub(crate) fn owner_key(id: KeyspaceId) -> Vec<u8> {
+    let mut key = OWNER_KEY_PREFIX.to_vec();
+    put_varint(&mut key, id.0);
+    key
 }
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
@@ -52,6 +60,12 @@ pub(crate) struct KeyspaceState {
     pub name: String,
     /// The commit that drops it. Set before that commit, so no reader sees it merely empty.
     dropped_at: Arc<AtomicU64>,
+    /// The layer that has claimed it.
+    pub owner: Arc<OnceLock<String>>,
+    /// Whether this is that layer's own way to it, which may write.
+    is_owners: bool,
+    /// How many of another database's commits have been applied to it since the open.
+    pub applied_commits: Arc<AtomicU64>,
     database: Arc<Status>,
     /// Under a custom comparator, a key of this keyspace that new ones are tried against.
     sample_key: OnceLock<Box<[u8]>>,
@@ -63,6 +77,9 @@ impl KeyspaceState {
             id,
             name: name.to_owned(),
             dropped_at: Arc::new(u64::MAX.into()),
+            owner: Arc::default(),
+            is_owners: false,
+            applied_commits: Arc::default(),
             database: Arc::clone(database),
             sample_key: OnceLock::new(),
         })
@@ -71,6 +88,24 @@ impl KeyspaceState {
     /// The same keyspace under another name. Both go on working, and are dropped together.
     pub fn renamed(&self, name: &str) -> Arc<Self> {
         Arc::new(Self { name: name.to_owned(), ..self.clone() })
+    }
+
+    /// The same keyspace, with the right to write to it whoever has claimed it.
+    pub fn as_owner(&self) -> Arc<Self> {
+        Arc::new(Self { is_owners: true, ..self.clone() })
+    }
+
+    #[inline]
+    pub fn check_writer(&self) -> Result<()> {
+        match self.owner.get() {
+            Some(owner) if !self.is_owners => Err(self.owned_by(owner)),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    pub fn owned_by(&self, owner: &str) -> Error {
+        Error::KeyspaceOwned { name: self.name.clone(), owner: owner.to_owned() }
     }
 
     pub fn drop_at(&self, seq: Option<SeqNo>) {
@@ -155,17 +190,22 @@ impl Keyspaces {
         self.by_name.insert(space.name.clone(), space);
     }
 
+    pub fn get(&self, id: KeyspaceId) -> Option<&Arc<KeyspaceState>> {
+        self.by_id.get(&id)
+    }
+
     pub fn name_of(&self, id: KeyspaceId) -> Option<&str> {
-        self.by_id.get(&id).map(|space| &*space.name)
+        self.get(id).map(|space| &*space.name)
     }
 
     /// Becomes `later`, a list that was read from the files, without breaking any handle.
     pub fn catch_up(&mut self, later: Self) {
         let mut old = std::mem::take(self).by_id;
         for (id, space) in later.by_id {
-            self.insert(
-                old.remove(&id).map_or(Arc::clone(&space), |known| known.renamed(&space.name)),
-            );
+            let kept =
+                old.remove(&id).map_or(Arc::clone(&space), |known| known.renamed(&space.name));
+            space.owner.get().inspect(|owner| _ = kept.owner.set(String::clone(owner)));
+            self.insert(kept);
         }
         old.into_values().for_each(|gone| gone.drop_at(Some(SeqNo::NONE)));
     }
@@ -176,6 +216,8 @@ impl Keyspaces {
 pub(crate) struct Catalog {
     pub spaces: Mutex<Keyspaces>,
     pub is_replica: AtomicBool,
+    /// How many refreshes have begun.
+    pub refreshes: AtomicU64,
     pub default_space: Arc<KeyspaceState>,
     pub next_id: AtomicU64,
     /// As it was at opening.
@@ -192,7 +234,7 @@ impl Catalog {
             None,
         );
         let (mut spaces, mut next_id) = (Keyspaces::default(), KeyspaceId::DEFAULT.0 + 1);
-        let (mut clock_skew, mut is_replica) = (0, false);
+        let (mut clock_skew, mut is_replica, mut owners) = (0, false, BTreeMap::new());
         loop {
             scan.begin(Move::Step(Direction::Forward));
             while !scan.run(ReadTier::Disk)? {}
@@ -205,7 +247,21 @@ impl Catalog {
                 }
                 (None, Ok(0)) if key == REPLICA_KEY => is_replica = true,
                 (None, Ok(0)) if key == CLOCK_SKEW_KEY => clock_skew = value.varint().unwrap_or(0),
-                (None, Ok(id)) => next_id = id,
+                (None, Ok(0)) if key.starts_with(OWNER_KEY_PREFIX) => {
+                    owners.insert(key.to_vec(), String::from_utf8_lossy(value.0).into_owned());
+                }
+                (None, Ok(id)) if key == NEXT_ID_KEY => next_id = id,
+                // A later release's setting, which this one cannot honour.
+                (None, _) if key != NEXT_ID_KEY && super_version.env.config.read_only => {}
+                (None, _) if key != NEXT_ID_KEY => {
+                    return Err(Error::Incompatible {
+                        path: super_version.env.directory.path.clone(),
+                        reason: format!(
+                            "it has the setting \"{}\" of a later ebbdb; upgrade, or open it read-only",
+                            key.escape_ascii()
+                        ),
+                    });
+                }
                 _ => {
                     return Err(Error::corruption(
                         &super_version.env.directory.path_of(MANIFEST),
@@ -214,6 +270,9 @@ impl Catalog {
                     ));
                 }
             }
+        }
+        for space in spaces.by_name.values() {
+            owners.remove(&owner_key(space.id)).map(|owner| space.owner.set(owner));
         }
         let default_space = KeyspaceState::new(KeyspaceId::DEFAULT, "", database);
         if !super_version.order().is_bytewise() && !super_version.env.config.read_only {
@@ -225,6 +284,7 @@ impl Catalog {
         Ok(Self {
             spaces: Mutex::new(spaces),
             is_replica: is_replica.into(),
+            refreshes: 0.into(),
             default_space,
             next_id: AtomicU64::new(next_id),
             clock_skew,

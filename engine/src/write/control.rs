@@ -16,6 +16,7 @@ use super::room::Need;
 use super::watchers::bytewise_cover;
 use crate::callback::catch_comparator;
 use crate::encoding::batch::{Action, Op, Ttl};
+use crate::encoding::claim;
 use crate::encoding::codec::put_varint;
 use crate::encoding::entry::{SeqNo, Time};
 use crate::encoding::key::KeyspaceId;
@@ -23,7 +24,7 @@ use crate::encoding::span::Span;
 use crate::error::{Error, Result};
 use crate::options::Durability;
 use crate::read::catalog::{
-    CLOCK_SKEW_KEY, KeyspaceState, NEXT_ID_KEY, NameChange, REPLICA_KEY, name_key,
+    CLOCK_SKEW_KEY, KeyspaceState, NEXT_ID_KEY, NameChange, REPLICA_KEY, name_key, owner_key,
 };
 use crate::read::key_set::Extent;
 use crate::sync::oneshot;
@@ -56,11 +57,8 @@ impl Batch {
         });
     }
 
-    fn remove_name(&mut self, name: &str) {
-        self.push(Op {
-            keyspace: Some(KeyspaceId::CATALOG),
-            action: Action::Delete { key: &name_key(name) },
-        });
+    fn remove_entry(&mut self, key: &[u8]) {
+        self.push(Op { keyspace: Some(KeyspaceId::CATALOG), action: Action::Delete { key } });
     }
 }
 
@@ -86,6 +84,9 @@ impl Leader {
                 answer(reply, result)
             }
             ControlRequest::RealignClock(reply) => answer(reply, self.realign_clock().await),
+            ControlRequest::Claim(space, owner, reply) => {
+                answer(reply, self.claim(&space, owner).await)
+            }
             ControlRequest::MarkReplica(reply) => answer(reply, self.mark_replica().await),
             ControlRequest::TrimChanges(up_to, reply) => {
                 answer(reply, self.trim_changes(up_to).await)
@@ -109,7 +110,7 @@ impl Leader {
         answer.await.expect("a group is answered")
     }
 
-    /// Durably sets an entry of the catalog that the first release does not know.
+    /// Durably sets an entry of the catalog that format 1 does not know.
     async fn write_setting(&mut self, key: &[u8], numbers: &[u64]) -> Result<()> {
         let mut batch = Batch::default();
         batch.put_entry(key, numbers);
@@ -131,6 +132,26 @@ impl Leader {
             self.write_setting(REPLICA_KEY, &[0]).await?;
             self.parts.reads.catalog.is_replica.store(true, SeqCst);
         }
+        Ok(())
+    }
+
+    async fn claim(&mut self, space: &Arc<KeyspaceState>, owner: String) -> Result<()> {
+        match space.owner.get() {
+            Some(other) if *other != owner => return Err(space.owned_by(other)),
+            Some(_) => return Ok(()),
+            None => {}
+        }
+        let (mut batch, value) = (Batch::default(), [&[0], owner.as_bytes()].concat());
+        batch.try_push(Some(space), claim::action(&claim::key(&owner)))?;
+        batch.push(Op {
+            keyspace: Some(KeyspaceId::CATALOG),
+            action: Action::put(&owner_key(space.id), &value, Ttl::None),
+        });
+        batch.put_entry(NEXT_ID_KEY, &[self.parts.reads.catalog.next_id.load(SeqCst)]);
+        self.secure_room(Need::of(&batch)).await?;
+        self.check(&batch)?;
+        self.write_own(batch, self.versions.env.config.durability).await?;
+        space.owner.get_or_init(|| owner);
         Ok(())
     }
 
@@ -178,7 +199,10 @@ impl Leader {
             _ => None,
         };
         if let Some(space) = dropped {
-            batch.remove_name(&space.name);
+            batch.remove_entry(&name_key(&space.name));
+            if space.owner.get().is_some() {
+                batch.remove_entry(&owner_key(space.id));
+            }
             batch.push(Op {
                 keyspace: Some(space.id),
                 action: Action::DeleteRange((Unbounded, Unbounded)),
@@ -186,7 +210,7 @@ impl Leader {
             change.removed.push(space);
         }
         if let Some((space, to)) = renamed {
-            batch.remove_name(&space.name);
+            batch.remove_entry(&name_key(&space.name));
             batch.put_entry(&name_key(to), &[space.id.0]);
             change.added = Some(space.renamed(to));
             change.removed.push(space);
@@ -281,6 +305,7 @@ impl Leader {
     async fn ingest(&mut self, new_tables: Vec<NewTable>, space: &KeyspaceState) -> Result<SeqNo> {
         self.status.check_writable()?;
         self.parts.reads.check_keyspace(space)?;
+        space.check_writer()?;
         self.flush_or_suspend().await?;
         self.status.check_writable()?;
 

@@ -48,6 +48,7 @@ impl Ingest<'_> {
         let Self { queue, reads, scheduler, space } = self;
         queue.ensure_writable().await?;
         reads.check_keyspace(space)?;
+        space.check_writer()?;
         let Env { config, reserve, .. } = &*reads.versions.env;
         let file_bytes_max = reserve.file_bytes_max().try_into().unwrap_or(usize::MAX);
         let chunk_bytes = (config.write_buffer_bytes / 4).min(file_bytes_max);

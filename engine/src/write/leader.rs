@@ -391,7 +391,10 @@ impl Leader {
     /// Refuses a batch for a dropped keyspace, and one that needs the time if the clock panics.
     #[inline]
     pub(super) fn check(&self, batch: &Batch) -> Result<()> {
-        batch.spaces.iter().try_for_each(|space| self.parts.reads.check_keyspace(space))?;
+        for space in &batch.spaces {
+            self.parts.reads.check_keyspace(space)?;
+            space.check_writer()?;
+        }
         let (clock, new, known) = (&self.versions.clock, batch.contents, self.group.contents);
         let is_applied = batch.source_time != Time::UNREAD;
         if new.expires || is_applied {

@@ -278,6 +278,8 @@ pub(crate) enum ControlRequest {
     Resume(Reply<()>),
     RealignClock(Reply<()>),
     MarkReplica(Reply<()>),
+    /// Gives a keyspace the owner of this name.
+    Claim(Arc<KeyspaceState>, String, Reply<()>),
     TrimChanges(SeqNo, Reply<()>),
     EditKeyspaces(Box<KeyspaceWrite>, Reply<Edited>),
     Ingest(Vec<NewTable>, Arc<KeyspaceState>, Reply<SeqNo>),

@@ -150,25 +150,45 @@ impl TxnState {
     }
 
     pub fn write(&self, space: &Arc<KeyspaceState>, action: Action<'_>) -> Result<()> {
-        self.with_progress(|Progress { batch, memtable, .. }| {
-            let last_seq = SeqNo::UNCOMMITTED.plus(batch.count as u64);
-            batch.try_push(Some(space), action)?;
-            let action = self.as_seen_before_commit(action);
-            let memtable = memtable.get_or_insert_with(|| {
-                Memtable::new(SeqNo::UNCOMMITTED, self.config(), &ChunkPool::new(0))
-            });
-            let mut writer = memtable.writer(last_seq);
-            writer.time = self.snapshot.point.now;
-            writer.add(Op { keyspace: Some(space.id), action }, &mut |_, _, _| None);
-            drop(writer);
-            let SnapshotRef { dead_runs, reads, .. } = &*self.snapshot;
-            dead_runs.note_writes(
-                memtable.newer_than(last_seq),
-                last_seq.plus(1),
-                &reads.versions.env,
-            );
+        self.with_progress(|progress| {
+            let count = progress.batch.count;
+            progress.batch.try_push(Some(space), action)?;
+            self.show(progress, count, Op { keyspace: Some(space.id), action });
             Ok(())
         })?
+    }
+
+    pub fn write_count(&self) -> Result<usize> {
+        self.with_progress(|progress| progress.batch.count)
+    }
+
+    /// Notes all of `batch` if there are still `count` writes, and returns whether there are.
+    pub fn write_after(&self, count: usize, batch: &Batch) -> Result<bool> {
+        self.with_progress(|progress| {
+            if progress.batch.count != count {
+                return Ok(false);
+            }
+            progress.batch.append(batch)?;
+            (count..)
+                .zip(Op::all(&batch.operations))
+                .for_each(|(at, op)| self.show(progress, at, op));
+            Ok(true)
+        })?
+    }
+
+    /// Lets the transaction's reads see `op`, which comes after `count` others.
+    fn show(&self, Progress { memtable, .. }: &mut Progress, count: usize, op: Op<'_>) {
+        let last_seq = SeqNo::UNCOMMITTED.plus(count as u64);
+        let action = self.as_seen_before_commit(op.action);
+        let memtable = memtable.get_or_insert_with(|| {
+            Memtable::new(SeqNo::UNCOMMITTED, self.config(), &ChunkPool::new(0))
+        });
+        let mut writer = memtable.writer(last_seq);
+        writer.time = self.snapshot.point.now;
+        writer.add(Op { action, ..op }, &mut |_, _, _| None);
+        drop(writer);
+        let SnapshotRef { dead_runs, reads, .. } = &*self.snapshot;
+        dead_runs.note_writes(memtable.newer_than(last_seq), last_seq.plus(1), &reads.versions.env);
     }
 
     pub async fn commit(&self, queue: &WriteQueue, durability: Durability) -> Result<SeqNo> {

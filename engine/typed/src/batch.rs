@@ -8,17 +8,18 @@ use ebbdb::{Db, Durability, Expiry, TransactOptions, Transaction, WriteBatch, Wr
 
 use crate::codec::Codec;
 use crate::error::{Error, Result};
+use crate::handle::Opened;
 use crate::key::{AsKey, Key};
 use crate::keyspace::TypedKeyspace;
 use crate::layout::{key_bytes, record_bounds};
-use crate::records::{Records, Write};
+use crate::writes::Write;
 
 /// Writes to any typed keyspaces of one database, which are applied in order, all or none.
 ///
 /// A value that does not encode makes the whole batch fail when it is committed.
 #[derive(Clone, Default)]
 pub struct Batch {
-    writes: Vec<(Arc<Records>, Write)>,
+    writes: Vec<(Arc<Opened>, Write)>,
     durability: Option<Durability>,
     error: Option<Error>,
 }
@@ -42,7 +43,7 @@ impl Batch {
         key: impl AsKey<K>,
         value: &V,
     ) -> &mut Self {
-        self.put_with_expiry(keyspace, key, value, keyspace.records.keyspace().default_expiry())
+        self.put_with_expiry(keyspace, key, value, keyspace.raw().default_expiry())
     }
 
     /// Sets `key` to `value` in `keyspace` until `expiry`.
@@ -54,8 +55,8 @@ impl Batch {
         expiry: impl Into<Expiry>,
     ) -> &mut Self {
         self.push(
-            &keyspace.records,
-            keyspace.records.put::<V, C>(key_bytes(&key), value, expiry.into()),
+            &keyspace.handle.opened,
+            keyspace.handle.put(key_bytes(&key), value, expiry.into()),
         )
     }
 
@@ -65,7 +66,7 @@ impl Batch {
         keyspace: &TypedKeyspace<K, V, C>,
         key: impl AsKey<K>,
     ) -> &mut Self {
-        self.push(&keyspace.records, Ok(Write::Delete(key_bytes(&key))))
+        self.push(&keyspace.handle.opened, Ok(Write::Delete(key_bytes(&key))))
     }
 
     /// Removes every record in `range` from `keyspace`.
@@ -74,12 +75,12 @@ impl Batch {
         keyspace: &TypedKeyspace<K, V, C>,
         range: impl RangeBounds<T>,
     ) -> &mut Self {
-        self.push(&keyspace.records, Ok(Write::DeleteRange(record_bounds(&range))))
+        self.push(&keyspace.handle.opened, Ok(Write::DeleteRange(record_bounds(&range))))
     }
 
-    fn push(&mut self, records: &Arc<Records>, write: Result<Write>) -> &mut Self {
+    fn push(&mut self, opened: &Arc<Opened>, write: Result<Write>) -> &mut Self {
         match write {
-            Ok(write) => self.writes.push((Arc::clone(records), write)),
+            Ok(write) => self.writes.push((Arc::clone(opened), write)),
             Err(error) => _ = self.error.get_or_insert(error),
         }
         self
@@ -88,19 +89,22 @@ impl Batch {
     /// Applies the writes to `db`. For errors and cancelling, see [`TypedKeyspace`].
     pub async fn commit(&self, db: &Db) -> Result<()> {
         self.error.clone().map_or(Ok(()), Err)?;
-        if self.writes.iter().any(|(records, _)| records.has_indexes()) {
+        for (opened, _) in &self.writes {
+            opened.ready().await?;
+        }
+        if self.writes.iter().any(|(opened, _)| opened.records.has_indexes()) {
             let options = self.durability.map(TransactOptions::from).unwrap_or_default();
             return db.transact_with(options, |txn| self.apply(txn)).await;
         }
         let mut batch = WriteBatch::new();
-        self.writes.iter().for_each(|(records, write)| records.add_to(&mut batch, write));
+        self.writes.iter().for_each(|(opened, write)| write.add_to(&mut batch, &opened.records));
         let options = self.durability.map(WriteOptions::from).unwrap_or_default();
         Ok(db.write_with(batch, options).await.map(drop)?)
     }
 
     async fn apply(&self, txn: Transaction) -> Result<()> {
-        for (records, write) in &self.writes {
-            records.apply(&txn.keyspace(records.keyspace()), write).await?;
+        for (opened, write) in &self.writes {
+            opened.apply(&txn.keyspace(&opened.records.keyspace), write).await?;
         }
         Ok(())
     }

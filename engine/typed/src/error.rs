@@ -11,7 +11,7 @@ pub enum Error {
     #[error(transparent)]
     Db(#[from] ebbdb::Error),
 
-    /// The keyspace holds other types or other indexes than those declared, or is open with others.
+    /// The declared types could misread what the keyspace holds, or it is open with other indexes.
     #[error("the keyspace {keyspace:?} has {found}, but was opened with {declared}")]
     #[non_exhaustive]
     Mismatch {
@@ -23,7 +23,7 @@ pub enum Error {
         declared: String,
     },
 
-    /// A stored key or value is not one of its type.
+    /// A stored key or value is not one of its type, or a migration has refused it.
     #[error("the record {key} in the keyspace {keyspace:?} does not decode: {reason}")]
     #[non_exhaustive]
     Decode {
@@ -35,7 +35,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// The codec refused a value. Nothing was written.
+    /// The codec cannot hold a value so that it reads back as it is. Nothing was written.
     #[error("the value for {key} in the keyspace {keyspace:?} does not encode: {reason}")]
     #[non_exhaustive]
     Encode {
@@ -70,9 +70,44 @@ pub enum Error {
         /// The index's name.
         index: String,
     },
+
+    /// An increment would take a counter out of its type's range. Nothing was written.
+    #[error("the counter {key} in the keyspace {keyspace:?} would leave the range of its type")]
+    #[non_exhaustive]
+    Overflow {
+        /// The keyspace's name.
+        keyspace: String,
+        /// The counter's key.
+        key: String,
+    },
+
+    /// A page token, or a key that was given as text, is not one.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// What is wrong with it.
+        reason: String,
+    },
 }
 
 impl Error {
+    pub(crate) fn mismatch(
+        keyspace: &ebbdb::Keyspace,
+        found: impl Into<String>,
+        declared: impl Into<String>,
+    ) -> Self {
+        let keyspace = keyspace.name().to_owned();
+        Self::Mismatch { keyspace, found: found.into(), declared: declared.into() }
+    }
+
+    pub(crate) fn clash(keyspace: &ebbdb::Keyspace, clash: crate::shape::Clash) -> Self {
+        Self::mismatch(keyspace, clash.found, clash.declared)
+    }
+
+    pub(crate) fn invalid(reason: impl Into<String>) -> Self {
+        Self::Invalid { reason: reason.into() }
+    }
+
     /// Whether the write that returned this error may have been stored all the same.
     pub fn outcome_unknown(&self) -> bool {
         matches!(self, Self::Db(error) if error.outcome_unknown())

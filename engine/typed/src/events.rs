@@ -4,19 +4,18 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
 
-use ebbdb::{Changes, Commit, Operation, Position, Watch};
+use ebbdb::{Change, Changes, Changeset, Commit, Operation, Position, Watch};
 use futures_core::Stream;
 
-use crate::codec::{Codec, Postcard};
+use crate::codec::{Codec, MessagePack};
 use crate::error::Result;
+use crate::handle::Handle;
 use crate::iter::Types;
 use crate::key::Key;
 use crate::layout::is_record;
-use crate::records::Records;
 
 /// One committed change to the records of a typed keyspace. Expiry is not a change.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,8 +51,10 @@ pub enum Event<K, V> {
 }
 
 impl<K: Key, V> Event<K, V> {
-    /// `None` for an operation that changes no record.
-    fn decode<C: Codec<V>>(records: &Records, operation: Operation<'_>) -> Result<Option<Self>> {
+    /// `None` for an operation that changes no record. The feed goes by the name, which another keyspace
+    /// with other types may have had.
+    fn decode(handle: &Handle<V>, operation: Operation<'_>, is_feed: bool) -> Result<Option<Self>> {
+        let records = handle.records();
         let bound = |bound: Bound<&[u8]>| match bound {
             Included(key) if is_record(key) => records.decode_key(key).map(Included),
             Excluded(key) if is_record(key) => records.decode_key(key).map(Excluded),
@@ -62,7 +63,10 @@ impl<K: Key, V> Event<K, V> {
         Ok(Some(match operation {
             Operation::Put { key, value, ttl, deadline, .. } if is_record(key) => Self::Put {
                 key: records.decode_key(key)?,
-                value: records.decode::<V, C>(key, value)?,
+                value: handle
+                    .values
+                    .decode(value, is_feed)
+                    .map_err(|reason| records.undecodable(key, reason))?,
                 ttl,
                 deadline,
             },
@@ -93,18 +97,27 @@ impl<K: Key, V> Event<K, V> {
 
 /// An [`ebbdb::Watch`] of a typed keyspace. It is a [`Stream`], which ends after its first error.
 #[must_use = "a watch that is not polled only falls behind"]
-pub struct TypedWatch<K, V, C = Postcard> {
+pub struct TypedWatch<K, V, C = MessagePack> {
     watch: Watch,
     /// The bytes of the watched parts.
     stem: Vec<u8>,
-    records: Arc<Records>,
+    /// One that has come, and waits for the keyspace's types to be read.
+    held: Option<Change>,
+    handle: Handle<V>,
     stream_ended: bool,
-    types: Types<K, V, C>,
+    types: Types<K, C>,
 }
 
 impl<K: Key, V, C: Codec<V>> TypedWatch<K, V, C> {
-    pub(crate) fn new(records: &Arc<Records>, watch: Watch, stem: Vec<u8>) -> Self {
-        Self { watch, stem, records: Arc::clone(records), stream_ended: false, types: PhantomData }
+    pub(crate) fn new(handle: &Handle<V>, watch: Watch, stem: Vec<u8>) -> Self {
+        Self {
+            watch,
+            stem,
+            held: None,
+            handle: handle.clone(),
+            stream_ended: false,
+            types: PhantomData,
+        }
     }
 
     /// Waits for the next change, and gives it with its commit.
@@ -117,7 +130,11 @@ impl<K: Key, V, C: Codec<V>> TypedWatch<K, V, C> {
     /// Dropping the future loses no change.
     pub async fn recv(&mut self) -> Result<(Commit, Event<K, V>)> {
         loop {
-            let change = self.watch.recv().await?;
+            if self.held.is_none() {
+                self.held = Some(self.watch.recv().await?);
+            }
+            self.handle.records().settle().await?;
+            let Some(change) = self.held.take() else { continue };
             let is_watched = match change.operation() {
                 // After the same bytes, 0xFF continues a string that has a NUL in it.
                 Operation::Put { key, .. }
@@ -126,7 +143,7 @@ impl<K: Key, V, C: Codec<V>> TypedWatch<K, V, C> {
                 _ => true,
             };
             if is_watched
-                && let Some(event) = Event::decode::<C>(&self.records, change.operation())?
+                && let Some(event) = Event::decode(&self.handle, change.operation(), false)?
             {
                 return Ok((change.commit(), event));
             }
@@ -136,16 +153,27 @@ impl<K: Key, V, C: Codec<V>> TypedWatch<K, V, C> {
 
 /// The [`ebbdb::Changes`] of a typed keyspace. It is a [`Stream`], which ends after its first error.
 #[must_use = "a feed does nothing until it is polled"]
-pub struct TypedChanges<K, V, C = Postcard> {
+pub struct TypedChanges<K, V, C = MessagePack> {
     feed: Changes,
-    records: Arc<Records>,
+    /// One that has come, and waits for the keyspace's types to be read.
+    held: Option<Changeset>,
+    /// The feed's position before that.
+    before_held: Position,
+    handle: Handle<V>,
     stream_ended: bool,
-    types: Types<K, V, C>,
+    types: Types<K, C>,
 }
 
 impl<K: Key, V, C: Codec<V>> TypedChanges<K, V, C> {
-    pub(crate) fn new(records: &Arc<Records>, feed: Changes) -> Self {
-        Self { feed, records: Arc::clone(records), stream_ended: false, types: PhantomData }
+    pub(crate) fn new(handle: &Handle<V>, feed: Changes) -> Self {
+        Self {
+            before_held: feed.position(),
+            feed,
+            held: None,
+            handle: handle.clone(),
+            stream_ended: false,
+            types: PhantomData,
+        }
     }
 
     /// See [`Changes::durable_only`].
@@ -155,7 +183,7 @@ impl<K: Key, V, C: Codec<V>> TypedChanges<K, V, C> {
 
     /// See [`Changes::position`].
     pub fn position(&self) -> Position {
-        self.feed.position()
+        if self.held.is_some() { self.before_held.clone() } else { self.feed.position() }
     }
 
     /// Waits for the next commit that changes a record. Gives the position after it, and its changes.
@@ -168,8 +196,13 @@ impl<K: Key, V, C: Codec<V>> TypedChanges<K, V, C> {
     /// Dropping the future loses no commit.
     pub async fn recv(&mut self) -> Result<(Position, Vec<Event<K, V>>)> {
         loop {
-            let commit = self.feed.recv().await?;
-            let decode = |operation| Event::decode::<C>(&self.records, operation).transpose();
+            if self.held.is_none() {
+                self.before_held = self.feed.position();
+                self.held = Some(self.feed.recv().await?);
+            }
+            self.handle.records().settle().await?;
+            let Some(commit) = self.held.take() else { continue };
+            let decode = |operation| Event::decode(&self.handle, operation, true).transpose();
             let events: Vec<_> = commit.operations().filter_map(decode).collect::<Result<_>>()?;
             if !events.is_empty() {
                 return Ok((commit.position(), events));

@@ -24,13 +24,14 @@ pub(crate) struct Definition {
     pub is_unique: bool,
     /// As it is stored.
     pub kind: Arc<str>,
+    pub version: u32,
     pub stem: Arc<[u8]>,
 }
 
 impl<V, I: Key> Index<V, I> {
     /// An index in which `keys_of` gives each value's keys: an array of one, an `Option`, or many.
     ///
-    /// It must depend on the value alone. If it is to give other keys, the index needs a new name.
+    /// It must depend on the value alone. If it is to give other keys, raise the [`version`](Self::version).
     pub fn new<Keys: IntoIterator<Item = I>>(
         name: &str,
         keys_of: impl Fn(&V) -> Keys + Send + Sync + 'static,
@@ -47,6 +48,13 @@ impl<V, I: Key> Index<V, I> {
         Self::declare(name, true, keys_of)
     }
 
+    /// The version of its function. Default: 0. An index that is stored with another is built anew.
+    #[must_use]
+    pub fn version(mut self, version: u32) -> Self {
+        self.definition.version = version;
+        self
+    }
+
     fn declare<Keys: IntoIterator<Item = I>>(
         name: &str,
         is_unique: bool,
@@ -57,6 +65,7 @@ impl<V, I: Key> Index<V, I> {
             name: name.into(),
             is_unique,
             kind: kind.into(),
+            version: 0,
             stem: layout::entries_stem(name).into(),
         };
         let keys_of = move |value: &V| {

@@ -82,6 +82,11 @@ pub struct KeyReader<'a> {
 }
 
 impl<'a> KeyReader<'a> {
+    /// It tells the type of the next element.
+    pub(crate) fn next_byte(&self) -> Option<u8> {
+        self.rest.first().copied()
+    }
+
     fn element<T: TupleUnpack<'a>>(&mut self) -> Option<T> {
         let element;
         (self.rest, element) = T::unpack(self.rest, self.depth).ok()?;

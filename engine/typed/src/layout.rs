@@ -4,10 +4,12 @@
 //! ```text
 //! key                                       value
 //! a record's key                            its value
-//! FF 00                                     the types, as text
-//! FF 01 index's name                        its kind and key type, as text, once it is complete
+//! FF 00                                     the types
+//! FF 01 index's name                        its kind, version and state
 //! FF 02 index's name, index key             in a unique index: the record's key
 //! FF 02 index's name, index key, record's key   in any other: the record's key
+//! FF 03 any bytes                           nothing: the entries of deleted records are being removed
+//! FF 04                                     the last key that a migration has passed
 //! ```
 
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
@@ -18,12 +20,24 @@ use crate::key::{AsKey, KeyPrefix, KeyWriter};
 pub(crate) const RECORDS_END: &[u8] = &[0xFF];
 pub(crate) const TYPES_KEY: &[u8] = &[0xFF, 0];
 pub(crate) const INDEX_LIST: &[u8] = &[0xFF, 1];
-const INDEX_ENTRIES: &[u8] = &[0xFF, 2];
+pub(crate) const INDEX_ENTRIES: &[u8] = &[0xFF, 2];
+pub(crate) const SWEEPS: &[u8] = &[0xFF, 3];
+pub(crate) const MIGRATION_KEY: &[u8] = &[0xFF, 4];
+/// It never has a value. Transactions read it, and deleting it makes them conflict.
+pub(crate) const EPOCH_KEY: &[u8] = &[0xFF, 5];
+
+/// The name under which typed keyspaces are claimed.
+pub(crate) const OWNER: &str = "ebbdb-typed";
 
 pub(crate) type Bounds = (Bound<Vec<u8>>, Bound<Vec<u8>>);
 
 pub(crate) fn is_record(key: &[u8]) -> bool {
     key < RECORDS_END
+}
+
+pub(crate) fn contains((start, end): &Bounds, key: &[u8]) -> bool {
+    let [start, end] = [start, end].map(|bound| bound.as_ref().map(Vec::as_slice));
+    RangeBounds::<[u8]>::contains(&(start, end), key)
 }
 
 pub(crate) fn listing_key(index: &str) -> Vec<u8> {

@@ -26,6 +26,7 @@
 // Imports point down this list.
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod inspect;
 mod schema;
 
 mod batch;
@@ -38,23 +39,43 @@ mod view;
 
 mod iter;
 
+mod handle;
+
+mod scan;
+
+mod upkeep;
+
+mod writes;
+
 mod records;
 
-mod index;
+mod values;
 
-mod layout;
+mod declaration;
+
+mod catalog;
+mod index;
+mod migration;
 
 mod codec;
+mod layout;
+
+mod counter;
 mod error;
 mod key;
+mod shape;
 
 pub use self::batch::Batch;
-pub use self::codec::{Codec, CodecError, Json, Postcard};
+pub use self::codec::{Codec, CodecError, Json, MessagePack, Postcard};
+pub use self::counter::Counter;
 pub use self::error::{Error, Result};
 pub use self::events::{Event, TypedChanges, TypedWatch};
 pub use self::index::Index;
-pub use self::iter::Iter;
+pub use self::inspect::{IndexInfo, Inspector};
+pub use self::iter::{Iter, Keys, PageToken};
 pub use self::key::{AsKey, Key, KeyPrefix, KeyReader, KeyWriter};
 pub use self::keyspace::{TypedKeyspace, TypedTransaction};
 pub use self::schema::Schema;
+pub use self::shape::Shape;
+pub use self::upkeep::{IndexReport, Verification};
 pub use self::view::View;

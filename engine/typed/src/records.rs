@@ -1,65 +1,164 @@
-//! Writes records together with their index entries. All here is bytes, so one commit can span types.
+//! What the handles of a typed keyspace work with. All here is bytes, so one commit can span types.
 //!
 //! Invariants:
-//! - Each live record has its entries, with its own deadline.
-//! - An entry may be stale only if its record did not decode when it was replaced. So whoever follows an
-//!   entry checks it against the record.
+//! - In an index that is complete, each live record has its entries, with its own deadline.
+//! - An entry may outlive its record, as after a filter has dropped that. So whoever follows an entry checks
+//!   it against the record.
+//! - An index that is not complete answers nothing. The records are searched instead.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 
-use ebbdb::{Db, Expiry, Keyspace, Transaction, WriteBatch};
+use ebbdb::{Bytes, Db, Expiry, Keyspace, WriteBatch};
+use parking_lot::RwLock;
 
-use crate::codec::{Codec, CodecError};
+use crate::catalog::{self, Listing, State, Types};
+use crate::codec::Description;
 use crate::error::{Error, Result};
 use crate::index::Definition;
 use crate::key::{self, Key};
-use crate::layout::Bounds;
+use crate::layout::{self, TYPES_KEY};
+use crate::values::{AnyValues, IndexKeys};
 
-/// For each index in turn, the keys that an encoded value has in it.
-pub(crate) type IndexKeys = dyn Fn(&[u8]) -> Result<Vec<Vec<Vec<u8>>>, CodecError> + Send + Sync;
+/// The keys of a record's entries, each with the place of its index.
+pub(crate) type Entries = BTreeMap<Vec<u8>, usize>;
 
-/// The keys of a record's entries, each with its index.
-type Entries<'a> = BTreeMap<Vec<u8>, &'a Definition>;
+/// Stands for "not yet" in a count of followed commits.
+pub(crate) const NEVER: u64 = u64::MAX;
 
-#[derive(Clone, Debug)]
-pub(crate) enum Write {
-    Put { key: Vec<u8>, value: Vec<u8>, expiry: Expiry },
-    Delete(Vec<u8>),
-    DeleteRange(Bounds),
+/// A declared index, and what this process knows of it.
+#[derive(Debug)]
+pub(crate) struct Maintained {
+    pub definition: Definition,
+    pub listing_key: Vec<u8>,
+    /// As it is stored once it is complete.
+    pub listing: Listing,
+    listing_bytes: Vec<u8>,
+    /// Whether an entry was found to be missing or wrong, whatever the listing says.
+    pub is_doubted: AtomicBool,
+    /// How many commits the keyspace had followed when it was built here. Later ones know nothing of it.
+    pub built_at: AtomicU64,
+    /// How many it had followed when a read last checked it.
+    pub checked_at: AtomicU64,
 }
 
-/// What all open handles of one keyspace agree on.
+impl Maintained {
+    pub fn new(definition: Definition, values: u32, was_dropped: bool) -> Self {
+        let (kind, version) = (definition.kind.to_string(), definition.version);
+        let listing = Listing { kind, version, values, was_dropped, state: State::Complete };
+        Self {
+            listing_key: layout::listing_key(&definition.name),
+            listing_bytes: catalog::to_bytes(&listing),
+            is_doubted: false.into(),
+            built_at: NEVER.into(),
+            checked_at: 0.into(),
+            definition,
+            listing,
+        }
+    }
+
+    /// By what is `stored` under its listing's key, and by what is known beside that.
+    pub fn state(&self, keyspace: &Keyspace, stored: Option<&[u8]>) -> State {
+        let built_at = self.built_at.load(SeqCst);
+        if self.is_doubted.load(SeqCst)
+            || built_at != NEVER && built_at != keyspace.followed_commits()
+        {
+            return State::Stale;
+        } else if stored == Some(&self.listing_bytes) {
+            return State::Complete;
+        }
+        let stored = stored.and_then(Listing::parse);
+        stored
+            .filter(|stored| stored.is_of_same_index(&self.listing))
+            .map_or(State::Stale, |stored| stored.state)
+    }
+
+    pub fn put_state(&self, batch: &mut WriteBatch, state: State) {
+        let listing = catalog::to_bytes(&self.listing.in_state(state));
+        batch.put_with_expiry(&self.listing_key, listing, Expiry::Never);
+    }
+}
+
+/// What all open handles of one keyspace have in common.
 #[derive(Debug)]
-pub(crate) struct Declaration {
+pub(crate) struct Shared {
     pub keyspace: Keyspace,
     /// Sorted by name.
-    pub indexes: Vec<Definition>,
-    /// Held by an open while it checks and builds.
+    pub indexes: Vec<Maintained>,
+    pub version: u32,
+    /// The type of the first handle, and whether another has another.
+    pub values: Description,
+    pub has_other_types: AtomicBool,
+    /// Held while the catalog is checked and brought up to date.
     pub opening: tokio::sync::Mutex<()>,
+    pub is_rebuilding: AtomicBool,
 }
+
+/// Lives as long as a user has a handle. A rebuild in the background does not count.
+#[derive(Debug)]
+pub(crate) struct Lease(pub Arc<Shared>);
 
 pub(crate) struct Records {
     pub db: Db,
-    pub declaration: Arc<Declaration>,
-    pub index_keys: Box<IndexKeys>,
+    /// The owner's handle, which may write.
+    pub keyspace: Keyspace,
+    pub shared: Arc<Shared>,
+    pub lease: Weak<Lease>,
+    pub values: Arc<dyn AnyValues>,
+    pub is_settled: AtomicBool,
+    /// The stored types, as they were last seen.
+    pub types_read: RwLock<Bytes>,
+    pub dropped: Vec<String>,
+    /// How many commits the keyspace had followed when the catalog was last made ready for writes.
+    pub prepared_at: AtomicU64,
     pub describe_key: fn(&[u8]) -> String,
 }
 
 impl Records {
-    #[inline]
-    pub fn keyspace(&self) -> &Keyspace {
-        &self.declaration.keyspace
+    pub fn indexes(&self) -> &[Maintained] {
+        &self.shared.indexes
     }
 
+    #[inline]
     pub fn has_indexes(&self) -> bool {
-        !self.declaration.indexes.is_empty()
+        !self.shared.indexes.is_empty()
+    }
+
+    /// Must come between the read of a record and its decoding. The types may have changed since the open if
+    /// another writer has the keyspace too.
+    #[inline]
+    pub async fn settle(&self) -> Result<()> {
+        let is_shared =
+            self.shared.has_other_types.load(SeqCst) || self.keyspace.followed_commits() > 0;
+        match is_shared || !self.is_settled.load(SeqCst) {
+            true => Box::pin(self.settle_anew()).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn settle_anew(&self) -> Result<()> {
+        let Some(bytes) = self.keyspace.get(TYPES_KEY).await? else { return Ok(()) };
+        if *self.types_read.read() != bytes {
+            let stored = Types::parse(&self.keyspace, &bytes)?;
+            let mut types_read = self.types_read.write();
+            self.settle_with(stored.as_ref())?;
+            *types_read = bytes;
+        }
+        Ok(())
+    }
+
+    pub fn settle_with(&self, stored: Option<&Types>) -> Result<Types> {
+        let types =
+            self.values.settle(stored).map_err(|clash| Error::clash(&self.keyspace, clash))?;
+        self.is_settled.store(true, SeqCst);
+        Ok(types)
     }
 
     #[cold]
     pub fn undecodable(&self, key: &[u8], reason: impl ToString) -> Error {
         Error::Decode {
-            keyspace: self.keyspace().name().to_owned(),
+            keyspace: self.keyspace.name().to_owned(),
             key: (self.describe_key)(key),
             reason: reason.to_string(),
         }
@@ -70,135 +169,21 @@ impl Records {
             .ok_or_else(|| self.undecodable(key, format!("its key is no {}", K::type_name())))
     }
 
-    #[inline]
-    pub fn decode<V, C: Codec<V>>(&self, key: &[u8], value: &[u8]) -> Result<V> {
-        C::decode(value).map_err(|reason| self.undecodable(key, reason))
-    }
-
-    pub fn put<V, C: Codec<V>>(&self, key: Vec<u8>, value: &V, expiry: Expiry) -> Result<Write> {
-        match C::encode(value) {
-            Ok(value) => Ok(Write::Put { key, value, expiry }),
-            Err(reason) => Err(Error::Encode {
-                keyspace: self.keyspace().name().to_owned(),
-                key: (self.describe_key)(&key),
-                reason: reason.to_string(),
-            }),
+    pub fn entries_of(&self, key: &[u8], index_keys: &IndexKeys) -> Entries {
+        let mut entries = Entries::new();
+        for (at, (index, keys)) in self.indexes().iter().zip(index_keys).enumerate() {
+            entries.extend(keys.iter().map(|own| (index.definition.entry_key(own, key), at)));
         }
+        entries
     }
 
-    pub fn entries(&self, key: &[u8], value: &[u8]) -> Result<Entries<'_>> {
-        let keys = (self.index_keys)(value).map_err(|reason| self.undecodable(key, reason))?;
-        let of_each = self.declaration.indexes.iter().zip(keys);
-        Ok(of_each
-            .flat_map(|(index, keys)| {
-                keys.into_iter().map(move |own| (index.entry_key(&own, key), index))
-            })
-            .collect())
+    pub fn entries(&self, key: &[u8], value: &[u8]) -> Result<Entries> {
+        let keys = self.values.index_keys(value);
+        Ok(self.entries_of(key, &keys.map_err(|reason| self.undecodable(key, reason))?))
     }
 
-    /// None if the record is absent or does not decode, so that it can still be replaced.
-    async fn stored_entries(&self, txn: &Transaction, key: &[u8]) -> Result<Entries<'_>> {
-        let value = if self.has_indexes() { txn.get(key).await? } else { None };
-        Ok(value.and_then(|value| self.entries(key, &value).ok()).unwrap_or_default())
+    /// Whether a record that has `value`, or is absent, calls for `entry`. `None` if it does not decode.
+    pub fn has_entry(&self, key: &[u8], value: Option<&[u8]>, entry: &[u8]) -> Option<bool> {
+        value.map_or(Some(false), |value| Some(self.entries(key, value).ok()?.contains_key(entry)))
     }
-
-    /// Writes the entries of the record `key`, unless another record has one of the unique ones.
-    pub async fn add_entries(
-        &self,
-        txn: &Transaction,
-        key: &[u8],
-        entries: &Entries<'_>,
-        expiry: Expiry,
-    ) -> Result<()> {
-        self.check_entries(txn, key, entries).await?;
-        for entry in entries.keys() {
-            txn.put_with_expiry(entry, key, expiry).await?;
-        }
-        Ok(())
-    }
-
-    async fn check_entries(
-        &self,
-        txn: &Transaction,
-        key: &[u8],
-        entries: &Entries<'_>,
-    ) -> Result<()> {
-        for (entry, index) in entries {
-            if index.is_unique
-                && let Some(holder) = txn.get(entry).await?.filter(|holder| holder != key)
-                && self.stored_entries(txn, &holder).await?.contains_key(entry)
-            {
-                let [key, holder] = [key, &holder].map(self.describe_key);
-                return Err(Error::NotUnique { index: index.name.to_string(), key, holder });
-            }
-        }
-        Ok(())
-    }
-
-    /// `txn` must be in this keyspace.
-    pub async fn apply(&self, txn: &Transaction, write: &Write) -> Result<()> {
-        match write {
-            Write::Put { key, value, expiry } => {
-                let new =
-                    if self.has_indexes() { self.entries(key, value)? } else { Entries::new() };
-                let old = self.stored_entries(txn, key).await?;
-                // The record comes last. If a write fails, the entries before it are only stale.
-                self.add_entries(txn, key, &new, *expiry).await?;
-                txn.put_with_expiry(key, value, *expiry).await?;
-                delete_all(txn, old.into_keys().filter(|entry| !new.contains_key(entry))).await
-            }
-            Write::Delete(key) => {
-                let old = self.stored_entries(txn, key).await?;
-                txn.delete(key).await?;
-                delete_all(txn, old.into_keys()).await
-            }
-            Write::DeleteRange(bounds) => {
-                let mut doomed = self.has_indexes().then(|| txn.range(bounds.clone()));
-                txn.delete_range(bounds.clone()).await?;
-                while let Some(scan) = &mut doomed
-                    && let Some((key, value)) = scan.try_next().await?
-                {
-                    delete_all(txn, self.entries(&key, &value).unwrap_or_default().into_keys())
-                        .await?;
-                }
-                Ok(())
-            }
-        }
-    }
-
-    pub async fn set_expiry(&self, txn: &Transaction, key: &[u8], expiry: Expiry) -> Result<bool> {
-        for entry in self.stored_entries(txn, key).await?.keys() {
-            txn.put_with_expiry(entry, key, expiry).await?;
-        }
-        Ok(txn.set_expiry(key, expiry).await?)
-    }
-
-    /// For a keyspace without indexes, whose writes need no read.
-    pub fn add_to(&self, batch: &mut WriteBatch, write: &Write) {
-        let mut batch = batch.keyspace(self.keyspace());
-        match write {
-            Write::Put { key, value, expiry } => batch.put_with_expiry(key, value, *expiry),
-            Write::Delete(key) => batch.delete(key),
-            Write::DeleteRange(bounds) => batch.delete_range(bounds.clone()),
-        };
-    }
-
-    pub async fn commit(&self, write: &Write) -> Result<()> {
-        if self.has_indexes() {
-            return self
-                .keyspace()
-                .transact(|txn| async move { self.apply(&txn, write).await })
-                .await;
-        }
-        let mut batch = WriteBatch::new();
-        self.add_to(&mut batch, write);
-        Ok(self.db.write(batch).await.map(drop)?)
-    }
-}
-
-async fn delete_all(txn: &Transaction, keys: impl Iterator<Item = Vec<u8>>) -> Result<()> {
-    for key in keys {
-        txn.delete(key).await?;
-    }
-    Ok(())
 }

@@ -1,242 +1,248 @@
-//! Opens a typed keyspace: checks what is stored against what is declared, and builds missing indexes.
+//! Declares a typed keyspace, and opens it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Bound::Excluded;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use ebbdb::{Db, Expiry, Keyspace, Prefix, Transaction, WriteBatch};
+use ebbdb::{Db, Keyspace};
 use parking_lot::Mutex;
 
-use crate::codec::{Codec, Postcard};
+use crate::catalog::Catalog;
+use crate::codec::{Codec, CodecError, MessagePack};
+use crate::declaration::Declaration;
 use crate::error::{Error, Result};
+use crate::handle::{Handle, Opened};
 use crate::index::{Definition, Index, KeysOf};
 use crate::iter::Types;
 use crate::key::{self, Key};
 use crate::keyspace::TypedKeyspace;
-use crate::layout::{self, Bounds, INDEX_LIST, TYPES_KEY};
-use crate::records::{Declaration, Records};
-
-/// An index is built in commits of so many records.
-const RECORDS_PER_COMMIT: usize = 256;
+use crate::layout::OWNER;
+use crate::migration::{Migration, own_coding};
+use crate::records::{Lease, Maintained, NEVER, Records, Shared};
+use crate::upkeep;
+use crate::values::{AnyValues, Values};
 
 /// The typed keyspaces that are open in this process. A handle that knew fewer indexes than another
 /// would write past them.
-static OPEN: Mutex<Vec<Weak<Declaration>>> = Mutex::new(Vec::new());
+static OPEN: Mutex<Vec<Weak<Lease>>> = Mutex::new(Vec::new());
 
 /// Declares a keyspace with keys of the type `K`, values of the type `V` that `C` encodes, and indexes.
 #[must_use]
-pub struct Schema<K, V, C = Postcard> {
+pub struct Schema<K, V, C = MessagePack> {
     name: String,
     value_name: String,
     indexes: BTreeMap<Arc<str>, (Definition, Arc<KeysOf<V>>)>,
     dropped: Vec<String>,
-    /// A name that two indexes have.
-    repeated: Option<Arc<str>>,
-    types: Types<K, V, C>,
+    migrations: BTreeMap<u32, Migration>,
+    version: u32,
+    removed: BTreeSet<String>,
+    /// The first mistake in the declaration: what is needed, and what was given.
+    mistake: Option<(&'static str, String)>,
+    types: Types<K, C>,
 }
 
 impl<K: Key, V: 'static, C: Codec<V>> Schema<K, V, C> {
     /// For the keyspace called `name`.
     pub fn new(name: &str) -> Self {
-        let value_name = without_paths(std::any::type_name::<V>());
         Self {
             name: name.to_owned(),
-            value_name,
+            value_name: without_paths(std::any::type_name::<V>()),
             indexes: BTreeMap::new(),
             dropped: Vec::new(),
-            repeated: None,
+            migrations: BTreeMap::new(),
+            version: 0,
+            removed: BTreeSet::new(),
+            mistake: None,
             types: PhantomData,
         }
     }
 
-    /// The name under which the type of the values is stored. Default: the type's own, without its
-    /// module. After renaming the type, give its old name here.
+    /// The name of the values' type. Default: the type's own, without its module.
+    ///
+    /// It counts only where no shape is stored: with a codec that gives none, and at the first open of a
+    /// keyspace that version 0.1 has written. After renaming such a type, give its old name here.
     pub fn value_name(self, name: &str) -> Self {
         Self { value_name: name.to_owned(), ..self }
     }
 
-    /// Adds an index. Every open of the keyspace must declare it, until it is dropped.
+    /// Adds an index. An open that does not declare it marks it as stale, and the next that does builds it anew.
     pub fn index<I>(mut self, Index { definition, keys_of, .. }: &Index<V, I>) -> Self {
-        let old = self
+        let name = &definition.name;
+        if self
             .indexes
-            .insert(Arc::clone(&definition.name), (definition.clone(), Arc::clone(keys_of)));
-        Self { repeated: old.map(|(old, _)| old.name).or(self.repeated), ..self }
+            .insert(Arc::clone(name), (definition.clone(), Arc::clone(keys_of)))
+            .is_some()
+        {
+            self.mistake.get_or_insert(("one index of each name", format!("two called {name:?}")));
+        }
+        self
     }
 
-    /// Removes the stored index of this name, if there is one. If it is declared too, it is built anew.
+    /// Removes the stored index of this name, if there is one. If it is declared too, it is built anew, once.
     pub fn drop_index(mut self, name: &str) -> Self {
         self.dropped.push(name.to_owned());
         self
     }
 
-    /// Opens the keyspace, or creates it. A new index is first built for the records that are there.
+    /// Says that a field or a variant of this name is gone, and that no new one has taken its place.
+    ///
+    /// It is needed once the type has also gained one, which would look like a rename. Keep it until the
+    /// next migration.
+    pub fn removed(mut self, name: &str) -> Self {
+        self.removed.insert(name.to_owned());
+        self
+    }
+
+    /// Adds the step from version `number - 1` of the values to version `number`. A keyspace without any is
+    /// at version 0. The last step must give a type that `V` can read.
+    ///
+    /// [`open`](Self::open) runs the steps that the records lack. They keep their deadlines, and get the
+    /// declared codec. `convert` is called more than once for a record, and must depend on that alone.
+    pub fn migration<Old, New: 'static>(
+        self,
+        number: u32,
+        convert: impl Fn(Old) -> New + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Codec<Old> + Codec<New>,
+    {
+        self.try_migration(number, move |old| Ok(convert(old)))
+    }
+
+    /// As [`migration`](Self::migration). If `convert` refuses a record, the open fails and changes nothing.
+    pub fn try_migration<Old, New: 'static>(
+        mut self,
+        number: u32,
+        convert: impl Fn(Old) -> Result<New, CodecError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Codec<Old> + Codec<New>,
+    {
+        let migration = Migration::new::<Old, New, C>(number, convert);
+        if self.migrations.insert(number, migration).is_some() || number == 0 {
+            let need = "one migration for each number from 1 on";
+            self.mistake.get_or_insert((need, format!("another of the number {number}")));
+        }
+        Self { version: self.version.max(number), ..self }
+    }
+
+    /// Says that `V` is version `number` of the values. It takes the place of the migrations up to that
+    /// one, once every database has run them.
+    pub fn version(self, number: u32) -> Self {
+        Self { version: self.version.max(number), ..self }
+    }
+
+    /// Opens the keyspace, or creates it. It first runs the migrations that are due, and builds each index
+    /// that is new, stale, or at odds with a sample of the records.
+    ///
+    /// On a read-only database or a [replica](ebbdb::Options::replica) it leaves that to the primary.
+    /// Records are then migrated as they are read, and searched where an index is lacking.
     ///
     /// # Errors
-    /// - [`Error::Mismatch`] if the keyspace holds other types or untyped data, has an index that is not
-    ///   declared as it is stored, or is open with other indexes.
-    /// - [`Error::NotUnique`] or [`Error::Decode`] for a record that a new index cannot take.
-    /// - Those of [`Db::keyspace`], and `InvalidArgument` under a custom comparator.
+    /// - [`Error::Mismatch`] if the type could misread the records, or the keyspace holds other keys,
+    ///   another codec, a later version or untyped data, or is open with other indexes.
+    /// - [`Error::NotUnique`] or [`Error::Decode`] for a record that an index or a migration cannot take.
+    /// - Those of [`Db::keyspace`] and [`Keyspace::claim`].
     ///
     /// # Cancel safety
-    /// If the future is dropped, the next open builds an unfinished index again.
+    /// If the future is dropped, the next open goes on with an unfinished migration or index.
     pub async fn open(self, db: &Db) -> Result<TypedKeyspace<K, V, C>> {
-        let keyspace = db.keyspace(&self.name).await?;
-        if let Some(name) = &self.repeated {
-            return Err(
-                self.mismatch("one index of each name".to_owned(), format!("two called {name:?}"))
-            );
+        let raw = db.keyspace(&self.name).await?;
+        if let Some((needed, given)) = self.mistake {
+            return Err(Error::mismatch(&raw, needed, given));
         }
-        let declaration = self.declare(&keyspace)?;
-        let _opening = declaration.opening.lock().await;
-        let stored = stored_indexes(&keyspace).await?;
-        self.check_types(&keyspace).await?;
-        let kept = self.drop_and_check_indexes(&declaration, stored).await?;
-
-        let extractors = Vec::from_iter(self.indexes.into_values().map(|(_, keys_of)| keys_of));
-        let index_keys = move |bytes: &[u8]| {
-            C::decode(bytes).map(|value| extractors.iter().map(|keys_of| keys_of(&value)).collect())
+        let declaration = Declaration {
+            keys: K::type_name(),
+            value_name: self.value_name,
+            version: self.version,
+            values: own_coding::<V, C>().describe(),
+            values_in: |codec| C::coding(codec).map(|coding| coding.describe()),
+            migrations: self.migrations,
+            removed: self.removed,
         };
-        let records = Arc::new(Records {
-            db: db.clone(),
-            declaration: Arc::clone(&declaration),
-            index_keys: Box::new(index_keys),
-            describe_key: key::describe::<K>,
-        });
-        for index in declaration.indexes.iter().filter(|index| !kept.contains_key(&*index.name)) {
-            let built = build(&records, index).await;
-            if built.is_err() {
-                // If this fails too, the next build clears them.
-                let _ = keyspace.delete_range(layout::all_under(&index.stem)).await;
-            }
-            built?;
-        }
-        Ok(TypedKeyspace::new(&records))
-    }
-
-    fn mismatch(&self, found: String, declared: String) -> Error {
-        Error::Mismatch { keyspace: self.name.clone(), found, declared }
-    }
-
-    /// Joins the other handles of `keyspace`, if they have the same indexes.
-    fn declare(&self, keyspace: &Keyspace) -> Result<Arc<Declaration>> {
-        let indexes = Vec::from_iter(self.indexes.values().map(|(index, _)| index.clone()));
-        let mut open = OPEN.lock();
-        open.retain(|declaration| declaration.strong_count() > 0);
-        match open.iter().filter_map(Weak::upgrade).find(|other| other.keyspace == *keyspace) {
-            Some(other) if other.indexes == indexes => Ok(other),
-            Some(other) => {
-                let list = |indexes: &[Definition]| {
-                    format!(
-                        "the indexes {:?}",
-                        Vec::from_iter(
-                            indexes.iter().map(|index| format!("{} {}", index.name, index.kind))
-                        )
-                    )
-                };
-                Err(self.mismatch(
-                    format!("an open handle with {}", list(&other.indexes)),
-                    list(&indexes),
-                ))
-            }
-            None => {
-                let declaration = Arc::new(Declaration {
-                    keyspace: keyspace.clone(),
-                    indexes,
-                    opening: Default::default(),
-                });
-                open.push(Arc::downgrade(&declaration));
-                Ok(declaration)
-            }
-        }
-    }
-
-    async fn check_types(&self, keyspace: &Keyspace) -> Result<()> {
-        let declared =
-            format!("{} keys and {} values in {}", K::type_name(), self.value_name, C::NAME);
-        match keyspace.get(TYPES_KEY).await? {
-            Some(stored) if stored == declared => Ok(()),
-            Some(stored) => {
-                Err(self.mismatch(String::from_utf8_lossy(&stored).into_owned(), declared))
-            }
-            None if keyspace.first().await?.is_some() => {
-                Err(self.mismatch("untyped data".to_owned(), declared))
-            }
-            None => Ok(keyspace.put_with_expiry(TYPES_KEY, declared, Expiry::Never).await?),
-        }
-    }
-
-    /// Returns those of the `stored` indexes that stay.
-    async fn drop_and_check_indexes(
-        &self,
-        declaration: &Arc<Declaration>,
-        mut stored: BTreeMap<String, String>,
-    ) -> Result<BTreeMap<String, String>> {
-        let mut batch = WriteBatch::new();
-        // An index that another handle reads stays as it is.
-        for name in self.dropped.iter().filter(|_| Arc::strong_count(declaration) == 1) {
-            if stored.remove(name).is_some() {
-                batch
-                    .delete(layout::listing_key(name))
-                    .delete_range(layout::all_under(&layout::entries_stem(name)));
-            }
-        }
-        for (name, kind) in &stored {
-            let declared = match self.indexes.get(&**name) {
-                Some((index, _)) if *index.kind == *kind => continue,
-                Some((index, _)) => format!("that index {}; drop it to change it", index.kind),
-                None => "no such index; declare it or drop it".to_owned(),
-            };
-            return Err(self.mismatch(format!("the index {name:?} {kind}"), declared));
-        }
-        if !batch.is_empty() {
-            declaration.keyspace.write(batch).await?;
-        }
-        Ok(stored)
+        let (indexes, extractors) = self.indexes.into_values().unzip();
+        let values = Arc::new(Values::new(declaration, C::coding, extractors));
+        let opened = open(db, raw, values.clone(), indexes, self.dropped, key::describe::<K>);
+        Ok(TypedKeyspace::new(Handle { opened: Box::pin(opened).await?.into(), values }))
     }
 }
 
-/// The kind of each complete index, by name.
-async fn stored_indexes(keyspace: &Keyspace) -> Result<BTreeMap<String, String>> {
-    let (mut listings, mut stored) = (keyspace.range(Prefix::new(INDEX_LIST)), BTreeMap::new());
-    while let Some((key, kind)) = listings.try_next().await? {
-        let [name, kind] = [&key[INDEX_LIST.len()..], &kind].map(String::from_utf8_lossy);
-        stored.insert(name.into_owned(), kind.into_owned());
-    }
-    Ok(stored)
+async fn open(
+    db: &Db,
+    raw: Keyspace,
+    values: Arc<dyn AnyValues>,
+    indexes: Vec<Definition>,
+    dropped: Vec<String>,
+    describe_key: fn(&[u8]) -> String,
+) -> Result<Opened> {
+    // Before the claim, so that an open that is refused leaves no trace.
+    let (stored, declaration) = (Catalog::read(&raw).await?.types, values.declaration());
+    declaration.agree(stored.as_ref()).map_err(|clash| Error::clash(&raw, clash))?;
+    let keyspace = match raw.claim(OWNER).await {
+        Err(ebbdb::Error::ReadOnly) => raw.clone(),
+        claimed => claimed?,
+    };
+    let lease = join_others(&raw, declaration, indexes, &dropped)?;
+    let records = Arc::new(Records {
+        db: db.clone(),
+        keyspace,
+        shared: Arc::clone(&lease.0),
+        lease: Arc::downgrade(&lease),
+        values,
+        is_settled: false.into(),
+        types_read: Default::default(),
+        dropped,
+        prepared_at: NEVER.into(),
+        describe_key,
+    });
+    upkeep::open(&records).await?;
+    Ok(Opened { records, raw, _lease: lease })
 }
 
-/// No handle can write meanwhile: each that knows of `index` has waited for it, and no other is open.
-async fn build(records: &Records, index: &Definition) -> Result<()> {
-    let (keyspace, mut rest) = (records.keyspace(), Some(layout::all_under(&[])));
-    keyspace.delete_range(layout::all_under(&index.stem)).await?;
-    while let Some(bounds) = rest {
-        rest = keyspace.transact(|txn| build_some(records, index, txn, bounds.clone())).await?;
+/// Joins the other handles of `keyspace`, if they have the same indexes and version.
+fn join_others(
+    keyspace: &Keyspace,
+    Declaration { version, values, .. }: &Declaration,
+    indexes: Vec<Definition>,
+    dropped: &[String],
+) -> Result<Arc<Lease>> {
+    let mut open = OPEN.lock();
+    open.retain(|lease| lease.strong_count() > 0);
+    let Some(lease) =
+        open.iter().filter_map(Weak::upgrade).find(|other| other.0.keyspace == *keyspace)
+    else {
+        let maintain = |index: Definition| {
+            let was_dropped = dropped.iter().any(|name| **name == *index.name);
+            Maintained::new(index, *version, was_dropped)
+        };
+        let lease = Arc::new(Lease(Arc::new(Shared {
+            keyspace: keyspace.clone(),
+            indexes: indexes.into_iter().map(maintain).collect(),
+            version: *version,
+            values: values.clone(),
+            has_other_types: false.into(),
+            opening: Default::default(),
+            is_rebuilding: false.into(),
+        })));
+        open.push(Arc::downgrade(&lease));
+        return Ok(lease);
+    };
+    let other = &lease.0;
+    let others = Vec::from_iter(other.indexes.iter().map(|index| index.definition.clone()));
+    if (other.version, &others) != (*version, &indexes) {
+        let describe = |version, indexes: &[Definition]| {
+            let list = indexes
+                .iter()
+                .map(|index| format!("{} {} v{}", index.name, index.kind, index.version));
+            format!("version {version} and the indexes {:?}", Vec::from_iter(list))
+        };
+        let found = format!("an open handle with {}", describe(other.version, &others));
+        return Err(Error::mismatch(keyspace, found, describe(*version, &indexes)));
     }
-    Ok(keyspace
-        .put_with_expiry(layout::listing_key(&index.name), &*index.kind, Expiry::Never)
-        .await?)
-}
-
-/// Indexes the first records within `bounds`, and returns the bounds of the others.
-async fn build_some(
-    records: &Records,
-    index: &Definition,
-    txn: Transaction,
-    mut bounds: Bounds,
-) -> Result<Option<Bounds>> {
-    let mut scan = txn.range(bounds.clone());
-    for _ in 0..RECORDS_PER_COMMIT {
-        let Some((key, value)) = scan.try_next().await? else { return Ok(None) };
-        let mut entries = records.entries(&key, &value)?;
-        entries.retain(|_, of| *of == index);
-        records
-            .add_entries(&txn, &key, &entries, txn.expiry(&key).await?.unwrap_or_default())
-            .await?;
-        bounds.0 = Excluded(key.into());
-    }
-    Ok(Some(bounds))
+    other.has_other_types.fetch_or(other.values != *values, SeqCst);
+    Ok(lease)
 }
 
 /// `Vec<User>` for `alloc::vec::Vec<app::User>`, so that moving a type does not change its name.

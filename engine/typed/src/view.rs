@@ -8,13 +8,14 @@ use std::time::SystemTime;
 
 use ebbdb::Expiry;
 
-use crate::codec::{Codec, Postcard};
+use crate::codec::{Codec, MessagePack};
 use crate::error::{Error, Result};
+use crate::handle::Handle;
 use crate::index::Index;
-use crate::iter::{Iter, Source, Types, read};
+use crate::iter::{Iter, Types};
 use crate::key::{AsKey, Key, KeyPrefix, KeyWriter};
 use crate::layout::{self, Bounds, key_bytes, prefix_bytes};
-use crate::records::Records;
+use crate::scan::{Course, Scan, Source, read};
 
 /// Reads a typed keyspace: as it is now, in a snapshot, or in a transaction. Clones are cheap.
 ///
@@ -24,15 +25,15 @@ use crate::records::Records;
 ///
 /// # Cancel safety
 /// Dropping the future of a read has no effect.
-pub struct View<K, V, C = Postcard> {
+pub struct View<K, V, C = MessagePack> {
     pub(crate) source: Source,
-    pub(crate) records: Arc<Records>,
-    types: Types<K, V, C>,
+    pub(crate) handle: Handle<V>,
+    types: Types<K, C>,
 }
 
 impl<K, V, C> View<K, V, C> {
-    pub(crate) fn new(records: &Arc<Records>, source: Source) -> Self {
-        Self { source, records: Arc::clone(records), types: PhantomData }
+    pub(crate) fn new(handle: &Handle<V>, source: Source) -> Self {
+        Self { source, handle: handle.clone(), types: PhantomData }
     }
 }
 
@@ -43,7 +44,8 @@ impl<K: Key, V, C: Codec<V>> View<K, V, C> {
     pub async fn get(&self, key: impl AsKey<K> + Send) -> Result<Option<V>> {
         let KeyWriter(key) = KeyWriter::of(&key);
         let value = read!(&self.source, get(&key[..]).await)?;
-        value.map(|value| self.records.decode::<V, C>(&key, &value)).transpose()
+        self.handle.records().settle().await?;
+        value.map(|value| self.handle.decode(&key, &value)).transpose()
     }
 
     /// The value of `key`, and when it expires if it does.
@@ -53,9 +55,8 @@ impl<K: Key, V, C: Codec<V>> View<K, V, C> {
     ) -> Result<Option<(V, Option<SystemTime>)>> {
         let key = key_bytes(&key);
         let found = read!(&self.source, get_with_deadline(&key).await)?;
-        found
-            .map(|(value, deadline)| Ok((self.records.decode::<V, C>(&key, &value)?, deadline)))
-            .transpose()
+        self.handle.records().settle().await?;
+        found.map(|(value, deadline)| Ok((self.handle.decode(&key, &value)?, deadline))).transpose()
     }
 
     /// The values of `keys`, in their order and all of one moment.
@@ -65,8 +66,9 @@ impl<K: Key, V, C: Codec<V>> View<K, V, C> {
     ) -> Result<Vec<Option<V>>> {
         let keys = Vec::from_iter(keys.into_iter().map(|key| key_bytes(&key)));
         let values = read!(&self.source, get_many(keys.clone()).await)?;
+        self.handle.records().settle().await?;
         let decode = |(key, value): (&Vec<u8>, Option<ebbdb::Bytes>)| {
-            value.map(|value| self.records.decode::<V, C>(key, &value)).transpose()
+            value.map(|value| self.handle.decode(key, &value)).transpose()
         };
         keys.iter().zip(values).map(decode).collect()
     }
@@ -124,7 +126,12 @@ impl<K: Key, V, C: Codec<V>> View<K, V, C> {
     }
 
     fn scan(&self, bounds: Bounds) -> Iter<K, V, C> {
-        Iter::new(&self.records, Ok(read!(&self.source, range(bounds))), None)
+        Iter::new(&self.handle, Ok(self.start(self.source.clone(), None, bounds)))
+    }
+
+    fn start(&self, source: Source, index: Option<usize>, bounds: Bounds) -> Scan {
+        let records = Arc::clone(self.handle.records());
+        Scan::new(Course { records, source, index, bounds, is_reversed: false })
     }
 }
 
@@ -147,6 +154,16 @@ impl<K: Key, V, C: Codec<V>> View<K, V, C> {
             index,
             layout::all_under(&[&*index.definition.stem, &*key_bytes(&key)].concat()),
         )
+    }
+
+    /// The number of records that have `key` in `index`. It reads each. For a range, use
+    /// [`Keys::total`](crate::Keys::total).
+    pub fn count_by<I: Key, T: AsKey<I>>(
+        &self,
+        index: &Index<V, I>,
+        key: T,
+    ) -> impl Future<Output = Result<u64>> + Send + use<I, T, K, V, C> {
+        self.find_by(index, key).keys().total()
     }
 
     /// The records, once for each key that they have in `index`.
@@ -185,27 +202,29 @@ impl<K: Key, V, C: Codec<V>> View<K, V, C> {
             Source::Latest(keyspace) => Source::Snapshot(keyspace.snapshot()),
             fixed => fixed.clone(),
         };
-        let scan = match self.records.declaration.indexes.contains(definition) {
-            true => Ok(read!(&source, range(bounds))),
-            false => Err(Error::UnknownIndex {
-                keyspace: self.records.keyspace().name().to_owned(),
+        let records = self.handle.records();
+        let scan = match records.indexes().iter().position(|index| index.definition == *definition)
+        {
+            Some(at) => Ok(self.start(source, Some(at), bounds)),
+            None => Err(Error::UnknownIndex {
+                keyspace: records.keyspace.name().to_owned(),
                 index: definition.name.to_string(),
             }),
         };
-        Iter::new(&self.records, scan, Some(source))
+        Iter::new(&self.handle, scan)
     }
 }
 
 impl<K, V, C> Clone for View<K, V, C> {
     fn clone(&self) -> Self {
-        Self::new(&self.records, self.source.clone())
+        Self::new(&self.handle, self.source.clone())
     }
 }
 
 impl<K, V, C> fmt::Debug for View<K, V, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("View")
-            .field("keyspace", &self.records.keyspace().name())
+            .field("keyspace", &self.handle.opened.raw.name())
             .finish_non_exhaustive()
     }
 }

@@ -7,11 +7,12 @@ use std::{env, panic, thread};
 use ebbdb_tests::simulator::{Campaign, Subject};
 
 const USAGE: &str = "\
-usage: simulate [SEED | FIRST..END] [--operations] [--seconds N] [--threads N]
+usage: simulate [SEED | FIRST..END] [--operations | --typed] [--seconds N] [--threads N]
 
   SEED         replay one seed
   FIRST..END   run these seeds, without END
   --operations simulate a year of backups, and not the engine
+  --typed      simulate a typed keyspace through the releases of its program
   --seconds N  stop after this long; without seeds, start from a random one
   --threads N  the default is one for each core
 
@@ -46,6 +47,7 @@ fn parse(mut arguments: impl Iterator<Item = String>) -> Option<Campaign> {
         match (argument.as_str(), argument.split_once("..")) {
             ("--seconds", _) => time = Some(Duration::from_secs(arguments.next()?.parse().ok()?)),
             ("--operations", _) => subject = Subject::Operations,
+            ("--typed", _) => subject = Subject::Typed,
             ("--threads", _) => threads = arguments.next()?.parse().ok()?,
             (_, Some((first, end))) => seeds = Some(first.parse().ok()?..end.parse().ok()?),
             (seed, None) => {

@@ -187,8 +187,15 @@ impl World {
         let are_right = self.clock.is_right() && self.store.clock.is_right();
         if is_one_history && are_right && !self.has_damage && !self.has_short_listing {
             let limit = self.clock.true_time() - self.policy.age.unwrap_or_default() - 6 * HOUR;
-            let old =
-                after.iter().filter(|backup| self.store.true_time_of(&backup.id) < limit).count();
+            // One that a take-over has put aside stays as long as an older state of the history does.
+            let own =
+                after.iter().map(|backup| &model[state(backup)]).filter(|own| !own.is_abandoned);
+            let oldest_own = own.map(|own| own.time).min().unwrap_or(limit);
+            let is_old = |backup: &&Backup| {
+                let made = self.store.true_time_of(&backup.id);
+                made < limit && (!model[state(backup)].is_abandoned || made < oldest_own)
+            };
+            let old = after.iter().filter(is_old).count();
             let undated = if self.faulty_clock == FaultyClock::Shared { self.misdated } else { 0 };
             assert!(
                 old <= self.policy.count + undated,

@@ -1,10 +1,11 @@
 //! Simulates a year of running a service with backups, on paused time. One seed decides all of it.
 //!
-//! Nothing need crash here. Volumes are lost, drills are run, clocks step, keys change, bytes rot, and the
+//! Nothing need crash here. Releases are deployed, volumes are lost, drills are run, clocks step, keys change, bytes rot, and the
 //! store empties, slows down, refuses deletes or lists too little. After every step the checks hold.
 
 mod checks;
 mod clock;
+mod deploys;
 mod machine;
 mod model;
 mod steps;
@@ -42,6 +43,8 @@ events! {
     BaseLost "lost bases noticed",
     KeyChange "changes of key",
     ClockStep "steps of a clock",
+    Deploy "upgrades and rollbacks",
+    RefusedRollback "rollbacks refused for a migration",
     AtOnce "pairs of calls at once",
 }
 

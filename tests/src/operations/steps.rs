@@ -30,9 +30,10 @@ enum Step {
     EmptyStore,
     ShortenListings,
     TwoAtOnce,
+    Deploy,
 }
 
-const WEIGHTS: [(Step, usize); 18] = [
+const WEIGHTS: [(Step, usize); 19] = [
     (Step::Write, 3),
     (Step::BackUp, 10),
     (Step::Flush, 8),
@@ -51,6 +52,7 @@ const WEIGHTS: [(Step, usize); 18] = [
     (Step::EmptyStore, 1),
     (Step::ShortenListings, 3),
     (Step::TwoAtOnce, 3),
+    (Step::Deploy, 5),
 ];
 
 impl World {
@@ -91,6 +93,7 @@ impl World {
             Step::EmptyStore => self.empty_store().await,
             Step::ShortenListings => self.shorten_listings().await,
             Step::TwoAtOnce => self.two_at_once().await,
+            Step::Deploy => self.deploy(machine).await,
         }
         self.misdated += usize::from(!self.clock.is_right()) * 2 * self.machines.len();
         crate::until_quiet().await;

@@ -10,11 +10,11 @@ use ebbdb_backup::{Backup, ContinuousOptions, Error, Location, Repository, Reten
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::Event;
 use super::clock::{DAY, WallClock};
 use super::machine::{Machine, PATH, Setup, contents};
 use super::model::{Contents, Model, Promise, StateId};
 use super::store::SimStore;
+use super::{Event, deploys};
 use crate::simulator::{Coverage, Dice};
 
 /// Which clocks go wrong in a year. With two that are wrong in different ways, no age could be known.
@@ -64,6 +64,8 @@ pub(super) struct World {
     /// Whether anything in the store may be damaged or missing.
     pub has_damage: bool,
     pub has_short_listing: bool,
+    /// Whether any copy has run the release with a migration.
+    pub has_migrated: bool,
     /// The listings that are damaged, or are from before the last take-over.
     pub void_listings: BTreeSet<Path>,
     /// The first is in production. Any other is a drill that has not been cleared away.
@@ -99,6 +101,7 @@ impl World {
             latent: Latent::default(),
             has_damage: false,
             has_short_listing: false,
+            has_migrated: false,
             void_listings: BTreeSet::new(),
             machines: Vec::new(),
             coverage,
@@ -187,9 +190,12 @@ impl World {
             restored.position,
             "{target:?}: the copy has another position"
         );
-        let found = contents(&machine.db)
+        let mut found = contents(&machine.db)
             .await
             .unwrap_or_else(|error| panic!("{target:?} was Ok, but: {error}"));
+        if deploys::has_accounts(&machine.db).await {
+            found.extend(deploys::accounts(&machine.fs, setup).await.unwrap());
+        }
         assert!(found == self.model[machine.state].contents, "{target:?} has other contents");
         self.coverage.note(Event::Restore);
         Ok(machine)

@@ -9,7 +9,7 @@ use std::{fmt, thread};
 use parking_lot::Mutex;
 
 use super::{Coverage, Failure};
-use crate::{deadline, operations};
+use crate::{deadline, operations, typed};
 
 /// What a seed simulates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub enum Subject {
     Engine,
     /// A year of [`operations`].
     Operations,
+    /// A [`typed`] keyspace through the releases of its program.
+    Typed,
 }
 
 /// Which seeds to run, and how.
@@ -58,6 +60,7 @@ impl Campaign {
         let (labels, run_seed): (_, fn(_, &_) -> _) = match subject {
             Subject::Engine => (super::coverage::LABELS, super::run_seed),
             Subject::Operations => (operations::LABELS, operations::run_seed),
+            Subject::Typed => (typed::LABELS, typed::run_seed),
         };
         let coverage = Arc::new(Coverage::new(labels));
         let board = Arc::new(Mutex::new(Board { left: self.seeds.clone(), running: Vec::new() }));

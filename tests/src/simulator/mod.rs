@@ -49,7 +49,11 @@ pub struct Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { subject, seed, message } = self;
-        let flag = if *subject == Subject::Operations { " --operations" } else { "" };
+        let flag = match subject {
+            Subject::Engine => "",
+            Subject::Operations => " --operations",
+            Subject::Typed => " --typed",
+        };
         writeln!(f, "seed {seed} failed: {message}")?;
         write!(
             f,

@@ -22,6 +22,7 @@ mod live_files;
 mod merge;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod owners;
 mod read_only;
 mod reads;
 mod refresh;
@@ -30,6 +31,5 @@ mod sizes;
 mod support;
 mod tenants;
 mod transactions;
-mod typed;
 mod validation;
 mod watch;

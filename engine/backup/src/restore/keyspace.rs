@@ -75,7 +75,7 @@ async fn check_empty(db: &Db, name: &str) -> Result<()> {
     }
 }
 
-/// In one commit, with deadlines.
+/// In one commit, with deadlines. The copy has the same owner.
 async fn copy(source: &Keyspace, db: &Db, name: &str) -> Result<()> {
     let pairs = stream::try_unfold(
         (source.cursor().fill_cache(false), true),
@@ -86,7 +86,10 @@ async fn copy(source: &Keyspace, db: &Db, name: &str) -> Result<()> {
             Ok::<_, Error>(pair.map(|pair| (pair, (cursor, false))))
         },
     );
-    let target = if name.is_empty() { Keyspace::clone(db) } else { db.keyspace(name).await? };
+    let mut target = if name.is_empty() { Keyspace::clone(db) } else { db.keyspace(name).await? };
+    if let Some(owner) = source.owner() {
+        target = target.claim(owner).await?;
+    }
     // Unless it is boxed, the compiler cannot prove that this function's future is `Send`.
     target.ingest_with_expiry(pairs.boxed()).await.map(drop)
 }
@@ -97,7 +100,10 @@ async fn keep_only(staged: Staged, name: &str, path: &Path, options: Options) ->
     let trimmed = async {
         find(&db, name).await?;
         for other in db.keyspaces().await?.iter().filter(|other| *other != name) {
-            let keyspace = db.keyspace(other).await?;
+            let mut keyspace = db.keyspace(other).await?;
+            if let Some(owner) = keyspace.owner() {
+                keyspace = keyspace.claim(owner).await?;
+            }
             keyspace.delete_range(..).await?;
             keyspace.compact_range(..).await?;
             db.drop_keyspace(other).await?;

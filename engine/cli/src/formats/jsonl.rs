@@ -12,9 +12,9 @@ use super::rows::{Row, Rows};
 const SHAPE: &str = r#"is not an object like {"key":"k","value":"v"}"#;
 
 #[derive(Serialize)]
-struct Written<'a> {
+struct Written<'a, V> {
     key: &'a str,
-    value: &'a str,
+    value: V,
     #[serde(skip_serializing_if = "Option::is_none")]
     deadline: Option<Option<&'a str>>,
 }
@@ -32,11 +32,11 @@ struct Read<'a> {
 
 pub fn write(
     key: &[u8],
-    value: &[u8],
+    value: impl Serialize,
     deadline: Option<Option<&str>>,
     out: &mut Vec<u8>,
 ) -> Result<()> {
-    let (key, value) = (str::from_utf8(key)?, str::from_utf8(value)?);
+    let key = str::from_utf8(key)?;
     serde_json::to_writer(&mut *out, &Written { key, value, deadline })?;
     out.push(b'\n');
     Ok(())

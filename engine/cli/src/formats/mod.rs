@@ -14,6 +14,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::value::RawValue;
 
 use self::lines::Lines;
 pub use self::lines::ReadError;
@@ -33,6 +34,7 @@ pub struct Dialect {
     has_header: bool,
     has_deadlines: bool,
     spelling: Spelling,
+    are_values_json: bool,
 }
 
 impl Dialect {
@@ -49,6 +51,7 @@ impl Dialect {
             has_header: header,
             has_deadlines,
             spelling: pairs.spelling(),
+            are_values_json: false,
         };
         Ok(if format == Format::Tsv { dialect.escaped() } else { dialect })
     }
@@ -56,6 +59,11 @@ impl Dialect {
     /// The same, with escapes unless it is in hex.
     pub fn escaped(self) -> Self {
         Self { spelling: self.spelling.or_escaped(), ..self }
+    }
+
+    /// For keys and JSON values that have no control characters, and so need no escapes.
+    pub fn of_json(self) -> Self {
+        Self { spelling: Spelling::Literal, are_values_json: true, ..self }
     }
 
     /// Gives `sink` each pair of `input`, up to the first bad line.
@@ -126,7 +134,12 @@ impl Printer {
         match self.dialect.format {
             Format::Tsv => tsv::write(row, out),
             Format::Csv => self.csv.write(row, out)?,
-            Format::Jsonl => jsonl::write(key, value, deadline, out)?,
+            Format::Jsonl => match self.dialect.are_values_json {
+                true => {
+                    jsonl::write(key, serde_json::from_slice::<&RawValue>(value)?, deadline, out)?
+                }
+                false => jsonl::write(key, str::from_utf8(value)?, deadline, out)?,
+            },
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ mod released;
 mod s3;
 #[cfg(unix)]
 mod terminal;
+mod typed;
 
 use std::collections::BTreeMap;
 use std::fs;

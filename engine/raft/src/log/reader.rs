@@ -5,8 +5,11 @@ use std::io;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::vec;
 
+use bytes::Bytes;
 use ebbdb::Keyspace;
+use futures_util::{Stream, stream};
 use openraft::entry::RaftEntry;
 use openraft::type_config::alias::VoteOf;
 use openraft::{RaftLogReader, RaftTypeConfig};
@@ -31,36 +34,80 @@ impl<C: RaftTypeConfig> LogReader<C> {
         Self { keyspace, tail: Arc::default(), types: PhantomData }
     }
 
-    /// Stops after the entry that reaches `bytes_max`.
-    async fn read(&self, indexes: Range<u64>, bytes_max: usize) -> io::Result<Vec<C::Entry>> {
+    /// The entries at this moment, read as they are asked for.
+    fn scan(&self, indexes: Range<u64>) -> Scan<C> {
         let scan =
             |rest: Range<u64>| (!rest.is_empty()).then(|| self.keyspace.range(keys::entries(rest)));
-        let (mut stored, recent) = self.tail.read(indexes, scan);
-        let (mut recent, mut entries, mut bytes) = (recent.into_iter(), Vec::<C::Entry>::new(), 0);
-        while bytes < bytes_max {
-            let pair = match &mut stored {
-                Some(scan) => scan.try_next().await?,
-                None => None,
-            };
-            let Some(encoded) = pair.map(|(_, value)| value).or_else(|| recent.next()) else {
-                break;
-            };
-            let entry: C::Entry = decode("a log entry", &encoded)?;
-            if let Some(last) = entries.last()
-                && last.index().checked_add(1) != Some(entry.index())
-            {
-                return Err(damaged(format!(
-                    "{:?} lacks the entries between {} and {}",
-                    self.keyspace.name(),
-                    last.index(),
-                    entry.index()
-                )));
-            }
-            bytes += encoded.len();
+        let (stored, recent) = self.tail.read(indexes, scan);
+        let keyspace = self.keyspace.clone();
+        Scan {
+            keyspace,
+            stored,
+            recent: recent.into_iter(),
+            last: None,
+            bytes: 0,
+            types: PhantomData,
+        }
+    }
+
+    /// Stops after the entry that reaches `bytes_max`.
+    async fn read(&self, indexes: Range<u64>, bytes_max: usize) -> io::Result<Vec<C::Entry>> {
+        let (mut scan, mut entries) = (self.scan(indexes), Vec::new());
+        while scan.bytes < bytes_max
+            && let Some(entry) = scan.next().await?
+        {
             entries.push(entry);
         }
         Ok(entries)
     }
+}
+
+struct Scan<C> {
+    keyspace: Keyspace,
+    stored: Option<ebbdb::Iter>,
+    recent: vec::IntoIter<Bytes>,
+    /// The index of the last entry given, and the bytes of all.
+    last: Option<u64>,
+    bytes: usize,
+    types: PhantomData<C>,
+}
+
+impl<C: RaftTypeConfig> Scan<C> {
+    async fn next(&mut self) -> io::Result<Option<C::Entry>> {
+        let pair = match &mut self.stored {
+            Some(scan) => scan.try_next().await?,
+            None => None,
+        };
+        let Some(encoded) = pair.map(|(_, value)| value).or_else(|| self.recent.next()) else {
+            return Ok(None);
+        };
+        let entry: C::Entry = decode("a log entry", &encoded)?;
+        if let Some(last) = self.last.replace(entry.index())
+            && last.checked_add(1) != Some(entry.index())
+        {
+            return Err(damaged(format!(
+                "{:?} lacks the entries between {last} and {}",
+                self.keyspace.name(),
+                entry.index()
+            )));
+        }
+        self.bytes += encoded.len();
+        Ok(Some(entry))
+    }
+}
+
+fn half_open(range: &impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end
 }
 
 impl<C: RaftTypeConfig> RaftLogReader<C> for LogReader<C> {
@@ -68,17 +115,19 @@ impl<C: RaftTypeConfig> RaftLogReader<C> for LogReader<C> {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(before) => before.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(last) => last.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => u64::MAX,
-        };
-        self.read(start..end, usize::MAX).await
+        self.read(half_open(&range), usize::MAX).await
+    }
+
+    async fn entries_stream<R>(
+        &mut self,
+        range: R,
+    ) -> impl Stream<Item = io::Result<C::Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        stream::try_unfold(self.scan(half_open(&range)), |mut scan| async move {
+            Ok(scan.next().await?.map(|entry| (entry, scan)))
+        })
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<C::Entry>> {

@@ -13,7 +13,7 @@ use ebbdb::{Db, Durability, Keyspace, Snapshot, Transaction};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use crate::claim::Claim;
+use crate::claim::{Claim, own};
 use crate::codec::damaged;
 
 pub(super) const APPLIED: &[u8] = b"applied";
@@ -54,11 +54,11 @@ impl Generations {
                         "the keyspace {name:?} is missing, and with it the pairs of this raft group"
                     )));
                 }
-                this.remember(db.keyspace(&name).await?);
+                this.remember(own(db, &name).await?);
                 names.retain(|other| *other != name);
             }
             None => {
-                state.put(CURRENT, this.remember(db.keyspace(&this.new_name()).await?)).await?;
+                state.put(CURRENT, this.remember(own(db, &this.new_name()).await?)).await?;
                 this.claim.commit(state, Durability::Sync).await?;
             }
         }
@@ -112,7 +112,7 @@ impl Generations {
     }
 
     pub async fn stage(self: &Arc<Self>) -> io::Result<Staged> {
-        let keyspace = self.db.keyspace(&self.new_name()).await?;
+        let keyspace = own(&self.db, &self.new_name()).await?;
         Ok(Staged { keyspace, owner: Arc::clone(self), is_kept: false })
     }
 }

@@ -3,7 +3,7 @@ use std::io::ErrorKind;
 use ebbdb::{Db, Fault, FileOp, SimFs, Work};
 use ebbdb_raft::{LogStore, Request};
 use ebbdb_tests::{Reverse, seeds, until_quiet};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use openraft::RaftLogReader;
 use openraft::entry::RaftEntry;
 use openraft::storage::RaftLogStorage;
@@ -162,6 +162,7 @@ async fn open_refuses_a_bad_name_a_comparator_and_a_newer_format() {
     Machine::open(&db, &"g".repeat(200)).await.unwrap();
 
     let keyspace = db.keyspace("raft.log/test").await.unwrap();
+    let keyspace = keyspace.claim("ebbdb-raft").await.unwrap();
     keyspace.put("claim", b"\x82\xa6format\x02\xa6number\x01").await.unwrap();
     assert_refused(Log::open(&db, GROUP).await, ErrorKind::InvalidData, "format version 2");
 }
@@ -175,4 +176,39 @@ async fn a_dropped_store_finishes_its_writes_and_lets_the_database_close() {
     report.await.unwrap();
     closed.await;
     assert_eq!(entries(&mut open(&disk).await.unwrap().1).await, puts(1, 0..3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_of_entries_reads_no_further_than_it_is_asked() {
+    let (db, mut log, _) = fresh().await;
+    append(&mut log, puts(1, 0..9)).await.unwrap().await.unwrap();
+    let mut reader = log.get_log_reader().await;
+    let all: Vec<_> = reader.entries_stream(2..=6).await.try_collect().await.unwrap();
+    assert_eq!(all, puts(1, 2..7));
+
+    // A stream that had loaded its range would give them all, though the database is closed.
+    let mut stream = Box::pin(reader.entries_stream(..).await);
+    assert_eq!(stream.next().await.unwrap().unwrap().index(), 0);
+    db.close().await.unwrap();
+    assert!(stream.next().await.unwrap().is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_filter_of_the_database_nor_a_raw_write_reaches_a_group() {
+    let drop_all = |_: &ebbdb::FilterEntry<'_>| Ok(ebbdb::Decision::Drop);
+    let db =
+        Db::open_with("/db", options(&SimFs::new(0)).compaction_filter(drop_all)).await.unwrap();
+    let mut log = Log::open(&db, GROUP).await.unwrap();
+    let mut machine = Machine::open(&db, GROUP).await.unwrap();
+    append(&mut log, puts(1, 0..3)).await.unwrap().await.unwrap();
+    apply(&mut machine, puts(1, 0..3)).await.unwrap();
+    for name in db.keyspaces().await.unwrap() {
+        let keyspace = db.keyspace(&name).await.unwrap();
+        assert!(matches!(keyspace.delete_range(..).await, Err(ebbdb::Error::KeyspaceOwned { .. })));
+        keyspace.compact_range(..).await.unwrap();
+    }
+    assert_eq!(
+        (entries(&mut log).await, contents(&machine).await),
+        (puts(1, 0..3), pairs(1, 0..3))
+    );
 }

@@ -1,4 +1,4 @@
-//! Typed keyspaces and their indexes.
+//! Keys, reads and writes.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
@@ -10,7 +10,7 @@ use ebbdb_typed::{Batch, Error, Event, Index, Json, Key, Schema, TypedKeyspace};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use crate::services::support::MINUTE;
+const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct User {
@@ -138,7 +138,7 @@ fn other_types_and_bad_values_are_named() {
             .unwrap_err()
             .to_string();
         assert!(
-            message.contains("i64 keys and User values in postcard")
+            message.contains("i64 keys and values in messagepack")
                 && message.contains("String keys and Vec<User> values in json"),
             "{message}"
         );
@@ -146,14 +146,15 @@ fn other_types_and_bad_values_are_named() {
         assert_fails!(Schema::<i64, User>::new("bytes").open(&db).await, Error::Mismatch { found, .. } if found == "untyped data");
 
         let (key, _) = users.raw().first().await.unwrap().unwrap();
-        users.raw().put(key, [0xFF]).await.unwrap();
+        assert_fails!(users.raw().put(&key, [0xFF]).await, ebbdb::Error::KeyspaceOwned { .. });
+        users.raw().claim("ebbdb-typed").await.unwrap().put(key, [0xFF]).await.unwrap();
         assert_fails!(users.get(-7).await, Error::Decode { key, .. } if key == "-7");
         assert_fails!(users.get_by(&by_email(), "a").await, Error::UnknownIndex { .. });
     });
 }
 
 #[test]
-fn an_index_is_built_for_existing_data_and_cannot_be_left_out() {
+fn an_index_is_built_for_existing_data_and_is_emptied_when_left_out() {
     run_paused(async || {
         let db = Db::open_in_memory().await.unwrap();
         let users = schema().open(&db).await.unwrap();
@@ -179,7 +180,9 @@ fn an_index_is_built_for_existing_data_and_cannot_be_left_out() {
         users.put(9, &user("six", &[])).await.unwrap();
         drop(users);
 
-        assert_fails!(schema().index(&by_tag()).open(&db).await, Error::Mismatch { found, .. } if found.contains("email"));
+        let users = schema().index(&by_tag()).open(&db).await.unwrap();
+        assert_eq!(users.raw().count(..).await.unwrap(), 2 + 3 + 1);
+        drop(users);
         let users = schema().drop_index("email").drop_index("tag").open(&db).await.unwrap();
         assert_eq!(users.raw().count(..).await.unwrap(), 2 + 1);
     });
