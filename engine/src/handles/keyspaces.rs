@@ -102,3 +102,32 @@ impl Db {
         Keyspace { engine: Arc::clone(&self.engine), space }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ebbdb_io::SimFs;
+
+    use super::*;
+    use crate::encoding::batch::{Action, Op, Ttl};
+    use crate::encoding::key::KeyspaceId;
+    use crate::error::Error;
+    use crate::options::Options;
+
+    #[tokio::test]
+    async fn a_catalog_key_of_a_later_release_is_not_taken_for_another() {
+        let options = Options::default().file_system(SimFs::new(0));
+        let (db, mut batch) =
+            (Db::open_with("/db", options.clone()).await.unwrap(), Batch::default());
+        let action = Action::put(b"z", &[1], Ttl::None);
+        batch.push(Op { keyspace: Some(KeyspaceId::CATALOG), action });
+        db.edit_after(batch, KeyspaceEdit::Create("jobs".to_owned())).await.unwrap();
+        db.close().await.unwrap();
+
+        let refused = Db::open_with("/db", options.clone()).await;
+        assert!(
+            matches!(refused, Err(Error::Incompatible { reason, .. }) if reason.contains("\"z\""))
+        );
+        let reader = Db::open_with("/db", options.read_only(true)).await.unwrap();
+        assert_eq!(reader.keyspaces().await.unwrap(), ["jobs"]);
+    }
+}

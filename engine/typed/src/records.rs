@@ -92,6 +92,8 @@ pub(crate) struct Shared {
     pub has_other_types: AtomicBool,
     /// Held while the catalog is checked and brought up to date.
     pub opening: tokio::sync::Mutex<()>,
+    /// Whether an open has succeeded, so that a handle may be in use.
+    pub is_in_use: AtomicBool,
     pub is_rebuilding: AtomicBool,
 }
 

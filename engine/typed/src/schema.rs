@@ -224,6 +224,7 @@ fn join_others(
             values: values.clone(),
             has_other_types: false.into(),
             opening: Default::default(),
+            is_in_use: false.into(),
             is_rebuilding: false.into(),
         })));
         open.push(Arc::downgrade(&lease));

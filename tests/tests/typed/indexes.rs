@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use ebbdb::{Db, Operation};
+use ebbdb::{Db, Decision, FilterEntry, KeyspaceOptions, Operation};
 use ebbdb_tests::*;
 use ebbdb_typed::{Batch, Error, Index, Inspector, Iter, PageToken, Schema, TypedKeyspace};
 use futures_util::future::join_all;
@@ -272,5 +272,30 @@ fn counters_lose_no_increment_and_keep_their_range_and_deadline() {
             (hits.increment("a", 55).await.unwrap(), hits.expiry("a").await.unwrap()),
             (255, expiry)
         );
+    });
+}
+
+#[test]
+fn opens_at_once_and_after_a_filter_do_not_refuse_each_other() {
+    run_paused(async || {
+        let odd = |entry: &FilterEntry<'_>| {
+            Ok(if entry.value()?[0] % 2 == 1 { Decision::Drop } else { Decision::Keep })
+        };
+        let options =
+            small().keyspace("numbers", KeyspaceOptions::default().compaction_filter(odd));
+        let db = Sim::new(0).open_with(options).await;
+        let numbers = schema().index(&original()).open(&db).await.unwrap();
+        for id in 0..20 {
+            numbers.put(id, &id).await.unwrap();
+        }
+        numbers.raw().compact_range(..).await.unwrap();
+        let second = schema().index(&original()).open(&db).await.unwrap();
+        assert_eq!(second.iter_by(&original()).keys().total().await.unwrap(), 10);
+        drop((numbers, second));
+
+        let doubled = Index::unique("value", |value: &u32| [2 * value]);
+        for numbers in join_all([(); 3].map(|()| schema().index(&doubled).open(&db))).await {
+            assert!(numbers.unwrap().verify().await.unwrap().is_sound());
+        }
     });
 }

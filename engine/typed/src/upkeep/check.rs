@@ -139,7 +139,10 @@ pub(super) async fn sample(records: &Records) -> Result<Vec<usize>> {
     {
         let mut sample = Sample::new(&check.snapshot, bounds);
         while let Some((entry, key)) = sample.try_next().await? {
-            check.entry(at, &entry, &key).await?;
+            // The entry of a record that a filter has dropped says nothing against another handle.
+            if !records.shared.is_in_use.load(SeqCst) || check.snapshot.contains_key(&key).await? {
+                check.entry(at, &entry, &key).await?;
+            }
         }
     }
     Ok(check.wrong_indexes())

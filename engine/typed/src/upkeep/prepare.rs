@@ -52,6 +52,7 @@ async fn prepare_now(records: &Records) -> Result<()> {
         build::rebuild(records).await?;
     }
     records.prepared_at.store(followed, SeqCst);
+    records.shared.is_in_use.store(true, SeqCst);
     Ok(())
 }
 
@@ -60,7 +61,7 @@ async fn doubt_by_sample(records: &Records) -> Result<bool> {
     let wrong = check::sample(records).await?;
     for index in wrong.iter().map(|at| &records.indexes()[*at]) {
         let (keyspace, name) = (&records.keyspace, &*index.definition.name);
-        if records.lease.strong_count() > 1 && !keyspace.is_follower() {
+        if records.shared.is_in_use.load(SeqCst) && !keyspace.is_follower() {
             let found = format!("an open handle whose index {name:?} gives other keys");
             return Err(Error::mismatch(keyspace, found, "another function under that name"));
         }
@@ -123,7 +124,7 @@ fn plan_indexes(records: &Records, catalog: &Catalog, batch: &mut WriteBatch) ->
         batch.delete_range(layout::all_under(&layout::entries_stem(name)));
     }
     // With another handle, a sweep may still be running.
-    let has_orphans = catalog.has_sweeps && records.lease.strong_count() == 1;
+    let has_orphans = catalog.has_sweeps && !records.shared.is_in_use.load(SeqCst);
     if has_orphans {
         batch.delete_range(ebbdb::Prefix::new(SWEEPS));
     }
