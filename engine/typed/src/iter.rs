@@ -37,6 +37,9 @@ pub struct Keys<K, V, C = MessagePack>(Iter<K, V, C>);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PageToken(Bytes);
 
+/// A row, and its value if it took that to check an entry.
+type Found<V> = (Row, Option<V>);
+
 pub(crate) type Types<K, C> = PhantomData<fn() -> (K, C)>;
 
 impl<K: Key, V, C: Codec<V>> Iter<K, V, C> {
@@ -87,8 +90,7 @@ impl<K: Key, V, C: Codec<V>> Iter<K, V, C> {
         Ok(Some((self.handle.records().decode_key(&row.key)?, value)))
     }
 
-    /// Also gives the value, if it took that to check an entry.
-    fn poll_row(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<(Row, Option<V>)>>> {
+    fn poll_row(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Found<V>>>> {
         let scan = self.scan.as_mut().map_err(|error| Error::clone(error))?;
         while let Some(row) = ready!(scan.poll_row(cx))? {
             let (Some(entry), Some(at)) = (&row.entry, scan.course.index) else {

@@ -15,6 +15,8 @@ const RECORDS: u32 = 3000;
 /// The one record for which [`edited`] gives another key.
 const ODD: u32 = 1234;
 
+type Scan<'a> = &'a dyn Fn() -> Iter<u32, u32>;
+
 fn schema() -> Schema<u32, u32> {
     Schema::new("numbers")
 }
@@ -154,7 +156,7 @@ fn a_page_reads_only_its_own_records() {
         let (index, calls) = counted(|value| value % 2);
         let (_db, numbers) = filled(schema().index(&index)).await;
         let evens = Vec::from_iter((0..RECORDS).step_by(2));
-        let scans: [(&dyn Fn() -> Iter<u32, u32>, Vec<u32>); 3] = [
+        let scans: [(Scan<'_>, Vec<u32>); 3] = [
             (&|| numbers.find_by(&index, 0), evens.clone()),
             (&|| numbers.find_by(&index, 0).rev(), evens.iter().rev().copied().collect()),
             (&|| numbers.range(5..105).rev(), (5..105).rev().collect()),
