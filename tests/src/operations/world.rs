@@ -194,7 +194,7 @@ impl World {
             .await
             .unwrap_or_else(|error| panic!("{target:?} was Ok, but: {error}"));
         if deploys::has_accounts(&machine.db).await {
-            found.extend(deploys::accounts(&machine.fs, setup).await.unwrap());
+            found.extend(deploys::accounts(&machine.fs, self.setup).await.unwrap());
         }
         assert!(found == self.model[machine.state].contents, "{target:?} has other contents");
         self.coverage.note(Event::Restore);
