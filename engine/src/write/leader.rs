@@ -149,7 +149,7 @@ impl Leader {
             if !self.syncs.is_idle() {
                 Box::pin(self.tend_syncs()).await?;
             }
-            if !self.receive().await? {
+            if !self.receive().await {
                 return Box::pin(self.finish_syncs()).await;
             }
             if matches!(self.requests.front(), Some(Request::Write(_))) {
@@ -191,25 +191,25 @@ impl Leader {
     /// Waits for a request or for the end of a sync. `false` once the database is closing and every
     /// accepted request has been served.
     #[inline]
-    async fn receive(&mut self) -> Result<bool> {
+    async fn receive(&mut self) -> bool {
         self.yield_if_due().await;
         let mut requests = Vec::new();
-        if !self.locks.is_empty() {
-            Box::pin(self.tend_locks(&mut requests)).await?;
+        if !self.locks.is_empty() && Box::pin(self.tend_locks(&mut requests)).await {
+            return true;
         }
         if self.requests.is_empty() {
             if requests.is_empty() {
                 requests = Vec::from(std::mem::take(&mut self.requests));
                 let Self { inbox, syncs, parts: LeaderParts { queue, .. }, .. } = self;
-                queue.seat.offer(self.appends_inline && self.lending.is_on());
+                let may_lend = self.appends_inline && self.lending.is_on();
                 let is_synced = tokio::select! {
                     biased;
-                    () = inbox.receive(queue, &mut requests, INLINE_OPERATIONS_MAX) => false,
+                    () = inbox.receive(queue, &mut requests, INLINE_OPERATIONS_MAX, may_lend) => false,
                     () = poll_fn(|cx| syncs.poll_finished(cx)) => true,
                 };
                 queue.seat.offer(false);
                 if is_synced {
-                    return Ok(true);
+                    return true;
                 }
             }
             if !requests.is_empty() && requests.len() < self.returning_writers {
@@ -217,14 +217,13 @@ impl Leader {
             }
             self.requests = requests.into();
         }
-        Ok(!self.requests.is_empty())
+        !self.requests.is_empty()
     }
 
     /// Ends and grants locks, until there is a request to serve or no lock is left. What it receives
-    /// goes into `received`.
-    async fn tend_locks(&mut self, received: &mut Vec<Request>) -> Result<()> {
-        self.finish_syncs().await?;
-        let Self { locks, inbox, requests, parts, status, versions, .. } = self;
+    /// goes into `received`. Returns `true` if a sync has ended first.
+    async fn tend_locks(&mut self, received: &mut Vec<Request>) -> bool {
+        let Self { locks, inbox, requests, syncs, parts, status, versions, .. } = self;
         let _ = poll_fn(|cx| Poll::Ready(locks.poll_event(cx))).await;
         while received.is_empty() {
             let is_open = status.is_open();
@@ -234,7 +233,7 @@ impl Leader {
                 break;
             }
             let receive = async {
-                inbox.receive(&parts.queue, received, INLINE_OPERATIONS_MAX).await;
+                inbox.receive(&parts.queue, received, INLINE_OPERATIONS_MAX, false).await;
                 if received.is_empty() && !is_open {
                     // Only validations are left to wait for.
                     std::future::pending().await
@@ -242,11 +241,12 @@ impl Leader {
             };
             tokio::select! {
                 biased;
+                () = poll_fn(|cx| syncs.poll_finished(cx)) => return true,
                 () = poll_fn(|cx| locks.poll_event(cx)) => {}
                 () = receive => {}
             }
         }
-        Ok(())
+        false
     }
 
     /// Gives `request` back, unless a lock holds it back, or did until its caller gave up.

@@ -45,7 +45,7 @@ fn lead(queue: &WriteQueue, inbox: &mut Inbox, count: usize) -> Vec<u8> {
     let mut committed = Vec::new();
     while committed.len() < count {
         let mut requests = Vec::new();
-        block_on(inbox.receive(queue, &mut requests, 1));
+        block_on(inbox.receive(queue, &mut requests, 1, false));
         match requests.pop() {
             Some(Request::Write(write)) => {
                 let (mut group, last_seq) = (Group::default(), SeqNo(committed.len() as u64));

@@ -62,9 +62,15 @@ pub(crate) struct Inbox(pub mpsc::UnboundedReceiver<Request>);
 
 impl Inbox {
     /// Waits for requests, and moves up to `limit` to `requests`. Moves none once the database is closing
-    /// and every accepted request has been received.
+    /// and every accepted request has been received. If it `may_lend`, the leader is on offer meanwhile.
     #[inline]
-    pub async fn receive(&mut self, queue: &WriteQueue, requests: &mut Vec<Request>, limit: usize) {
+    pub async fn receive(
+        &mut self,
+        queue: &WriteQueue,
+        requests: &mut Vec<Request>,
+        limit: usize,
+        may_lend: bool,
+    ) {
         while queue.admission.waiting() > 0 && self.0.is_empty() && queue.admission.awaits_claims()
         {
             tokio::task::yield_now().await;
@@ -72,6 +78,7 @@ impl Inbox {
         if !queue.status.is_open() {
             self.0.close();
         }
+        queue.seat.offer(may_lend);
         self.0.recv_many(requests, limit).await;
     }
 }

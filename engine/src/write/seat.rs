@@ -7,6 +7,7 @@
 //! Invariants:
 //! - One thread polls at a time, and a caller never holds the leader across an `.await`.
 //! - Every wake is followed by a poll: the holder's if it has not begun yet, and else the task's.
+//! - A caller leaves the leader waiting for a request, or wakes its task. So nothing waits for a caller's thread.
 //! - The future uses no timer and spawns only by handle, since a caller may be on another runtime or none.
 //! - The future ends with its task, and its panic is the task's.
 
@@ -150,6 +151,9 @@ impl Seat {
                     resume_unwind(panic);
                 }
             }));
+            self.waker.wake_by_ref();
+        } else if !self.is_offered.load(Relaxed) {
+            // It has stopped amid its work. If that was a yield, the wake lies with the caller's runtime.
             self.waker.wake_by_ref();
         }
         drop(future);

@@ -1,6 +1,7 @@
 //! A lone writer polls the leader itself, which must cost neither a crowd nor the other tasks anything.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Waker};
 
@@ -114,5 +115,48 @@ fn a_long_check_outlives_the_runtime_of_the_lone_writer_that_began_it() {
         commit.await.unwrap();
         assert_eq!(read(&db, "committed").await.unwrap(), b"v");
         db.close().await.unwrap();
+    });
+}
+
+#[test]
+fn a_lone_writer_whose_thread_blocks_holds_up_neither_a_write_nor_the_close() {
+    const ROUNDS: usize = 20;
+    run_paused(async || {
+        let sim = Sim::new(1);
+        let db = warmed_up(&sim).await;
+        // A request arrives during each append of the lone writer, so the leader yields once its turn is over.
+        let (other, is_due) = (db.clone(), Arc::new(AtomicBool::new(false)));
+        let (is_still_due, queued) = (Arc::clone(&is_due), Mutex::new(Vec::new()));
+        sim.spy.set(move |call, _| {
+            if call.is_write() && is_still_due.swap(false, SeqCst) {
+                let other = other.clone();
+                let mut put = Box::pin(async move { other.put("queued", "v").await });
+                _ = put.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+                queued.lock().unwrap().push(put);
+            }
+            Ok(())
+        });
+        let ((blocks, mut is_blocked), (go_on, may_go_on)) =
+            (tokio::sync::mpsc::unbounded_channel(), std::sync::mpsc::channel());
+        let own = db.clone();
+        let writer = std::thread::spawn(move || {
+            Builder::new_current_thread().build().unwrap().block_on(async {
+                while may_go_on.recv().is_ok() {
+                    is_due.store(true, SeqCst);
+                    _ = poll_once(&mut pin!(own.write(batch_of(&pairs(0..1000, 1))))).await;
+                    blocks.send(()).unwrap();
+                }
+            })
+        });
+        for _ in 0..ROUNDS {
+            db.put("k", "v").await.unwrap();
+            until_quiet().await;
+            go_on.send(()).unwrap();
+            is_blocked.recv().await.unwrap();
+        }
+        db.close().await.unwrap();
+        drop(go_on);
+        writer.join().unwrap();
+        sim.spy.clear();
     });
 }

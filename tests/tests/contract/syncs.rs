@@ -2,8 +2,9 @@
 
 use std::pin::pin;
 
-use ebbdb::{Durability, Error, Options};
+use ebbdb::{Durability, Error, Options, TransactOptions};
 use ebbdb_tests::*;
+use tokio::sync::Notify;
 
 #[test]
 fn writes_go_on_while_sync_waits_for_the_disk_and_a_later_sync_is_its_own() {
@@ -69,5 +70,37 @@ fn a_write_that_is_queued_before_a_synced_one_does_not_wait_for_its_sync() {
         assert_eq!(read(&db, key(0)).await, None);
         drop(trap);
         synced.await.unwrap();
+    });
+}
+
+#[test]
+fn writes_go_on_during_a_sync_while_a_transaction_holds_a_lock() {
+    run(async || {
+        let disk = Disk::new();
+        let db = disk.open_with(Options::default()).await;
+        fill(&db, 0..1, 100).await;
+        let has_read = &Notify::new();
+        let holder =
+            db.transact_with(TransactOptions::default().exclusive(true), |txn| async move {
+                txn.get("unrelated").await?;
+                has_read.notify_one();
+                std::future::pending::<Result<(), Error>>().await
+            });
+        let others = async {
+            has_read.notified().await;
+            let trap = disk.spy.trap(LOG, Call::is_sync);
+            let mut sync = pin!(db.sync());
+            assert!(poll_once(&mut sync).await.is_pending());
+            trap.sprung().await;
+            for (key, value) in pairs(1..100, 100) {
+                db.put(key, value).await.unwrap();
+            }
+            drop(trap);
+            sync.await.unwrap();
+        };
+        tokio::select! {
+            ended = holder => panic!("{ended:?}"),
+            () = others => {}
+        }
     });
 }
