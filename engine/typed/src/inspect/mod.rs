@@ -132,6 +132,7 @@ impl Inspector {
             (Some(index), ..) => Err(format!("the index {index:?}")),
             _ if !self.keys.is_known() => Err(format!("keys of the type {}", self.types.keys)),
             (_, None, _) => Err(format!("the codec {}", version.codec)),
+            _ if version.shapes.is_empty() => Err("no stored shape".to_owned()),
             (_, _, None) => Err("a type with checks or attributes of its own".to_owned()),
             (None, Some(format), Some(shape)) => Ok((format, shape)),
         };
