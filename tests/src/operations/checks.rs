@@ -117,8 +117,20 @@ impl World {
             Err(Error::Corruption { .. }) if self.has_damage || self.has_short_listing => {}
             // Beside an older fork, a time whose changes were pruned is refused for those.
             Err(Error::NotFound { .. } | Error::Corruption { .. }) if promise.is_none() => {}
+            // Another history had a state at that time too, which a prune has taken since.
+            Err(Error::Corruption { .. })
+                if promise.is_some_and(|own| self.had_rival(own, time)) => {}
             Err(error) => panic!("a restore to a time: {error}"),
         }
+    }
+
+    fn had_rival(&self, own: &Promise, time: SystemTime) -> bool {
+        let model = &self.model;
+        model.standing().any(|other| {
+            other.time <= time
+                && !model.contains(other.state, own.state)
+                && !model.contains(own.state, other.state)
+        })
     }
 
     async fn is_retained(&self, store: &SimStore, promise: &Promise) -> bool {

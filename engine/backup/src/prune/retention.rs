@@ -56,11 +56,17 @@ impl Retention {
             let own = whole.iter().rev().filter(|at| head.contains_backup(older[**at]));
             let of_any = whole.iter().nth_back(self.count - 1).copied().unwrap_or(0);
             let by_count = own.take(self.count).fold(of_any, |first, at| first.min(*at));
-            let first_young = older.iter().position(is_young).unwrap_or(older.len());
+            // A young backup of an old state stays, but does not keep all those after that state.
+            let is_repeat = |at: usize| {
+                older[at..].iter().any(|later| *later < older[at] && head.contains_backup(*later))
+            };
+            let first_young = (0..older.len()).find(|at| is_young(&older[*at]) && !is_repeat(*at));
+            let first_young = first_young.unwrap_or(older.len());
             let before_young = whole.iter().rfind(|at| **at < first_young).copied().unwrap_or(0);
             let by_age = self.age.map_or(usize::MAX, |_| before_young);
             let needed = older.iter().position(|name| *name == head.route.backup).unwrap_or(0);
             let kept = older.split_off(by_count.min(by_age).min(needed));
+            older.retain(|name| !is_young(name));
             Choice { older, kept }
         };
         survey.heads.iter().enumerate().map(choose).collect()
