@@ -39,7 +39,8 @@ pub(super) fn compose(
     let abandoned: Spans = match claim {
         Claim::Owner => {
             survey.check_owner(store, &lineage, point)?;
-            survey.inventory.points().filter(|point| survey.is_abandoned(*point)).collect()
+            // All of them, since a listing cannot show that one has no object left.
+            survey.newest.as_ref().map(|header| header.abandoned.clone()).unwrap_or_default()
         }
         Claim::TakeOver if lineage.identity().is_none() => {
             return Err(Error::invalid(
