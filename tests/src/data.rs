@@ -8,7 +8,7 @@ pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 
 /// The number of level-0 tables that starts a compaction by default.
-pub const LEVEL0_TRIGGER: usize = 12;
+pub const LEVEL0_TRIGGER: usize = 16;
 
 /// A key and its value.
 pub type Pair = (Vec<u8>, Vec<u8>);

@@ -7,6 +7,7 @@ use arc_swap::ArcSwapOption;
 use ebbdb::Db;
 
 use crate::comparator::UserComparator;
+use crate::crowd::Crowd;
 use crate::driver::{Driver, shielded};
 use crate::failure::{Failure, Result};
 use crate::front::Code;
@@ -14,6 +15,7 @@ use crate::front::Code;
 pub struct Open {
     pub db: Db,
     pub comparator: Option<UserComparator>,
+    pub crowd: Crowd,
     /// Last, since it may own the runtime.
     pub driver: Driver,
 }
@@ -50,7 +52,7 @@ impl Database {
 #[unsafe(no_mangle)]
 extern "C" fn ebbdb_close(database: &Database) {
     _ = shielded(|| {
-        database.with(|Open { db, comparator, driver }| {
+        database.with(|Open { db, comparator, driver, .. }| {
             // A destructor has nobody to tell of a failure. The next open finds what was acknowledged.
             _ = shielded(|| Ok(driver.block_on(db.close_within(Duration::ZERO))));
             comparator.iter().for_each(UserComparator::revoke);

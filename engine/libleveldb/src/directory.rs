@@ -6,6 +6,7 @@ use std::time::Duration;
 use ebbdb::{Db, Error};
 use ebbdb_leveldb::{ImportOptions, Loss, in_place};
 
+use crate::crowd::Crowd;
 use crate::database::{Database, Open};
 use crate::driver::reporting;
 use crate::failure::{Failure, Result};
@@ -26,7 +27,7 @@ extern "C" fn ebbdb_open(
         let db = opened.inspect_err(|failure| settings.log(failure.message()))?;
         settings.log(&format!("ebbdb {} has opened {}", env!("CARGO_PKG_VERSION"), path.display()));
         let Setup { driver, comparator, .. } = setup;
-        Ok(Some(Database::new(Open { db, comparator, driver })))
+        Ok(Some(Database::new(Open { db, crowd: Crowd::default(), comparator, driver })))
     })
 }
 

@@ -23,7 +23,7 @@ const BLOCKING_THREADS_MAX: usize = 8;
 /// A database without threads gets a turn for its own work once in so many calls.
 const CALLS_PER_TURN: u32 = 64;
 /// A group of writes is over sooner than its threads could be put to sleep and woken.
-const YIELDS_BEFORE_SLEEP: u32 = 32;
+pub const YIELDS_BEFORE_SLEEP: u32 = 32;
 
 /// What a forked child must not take over. It is never freed.
 #[derive(Default)]
@@ -114,7 +114,10 @@ impl Driver {
             && yields < YIELDS_BEFORE_SLEEP
             && matches!(self.threads, Threads::Shared(_))
         {
-            thread::yield_now();
+            // The engine's own yields are for other tasks. On a busy machine this one would cost a time slice.
+            if yields > 0 {
+                thread::yield_now();
+            }
             (polled, yields) = (poll(), yields + 1);
         }
         Ok(match polled {

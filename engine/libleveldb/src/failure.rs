@@ -9,7 +9,7 @@ use crate::front::{Code, Slice, Status, ebbdb_front_fail};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     code: Code,
     message: String,

@@ -4,6 +4,7 @@
 #![allow(unsafe_code, reason = "it is called from C++")]
 
 // Imports point down this list.
+mod crowd;
 mod cursor;
 mod directory;
 mod property;

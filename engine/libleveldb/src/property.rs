@@ -59,7 +59,7 @@ fn summary(stats: &Stats) -> String {
 }
 
 /// The way back for a database whose comparator only its own program has.
-fn export(Open { db, comparator, driver }: &Open, target: Slice<'_>) -> String {
+fn export(Open { db, comparator, driver, .. }: &Open, target: Slice<'_>) -> String {
     let options =
         comparator.iter().cloned().fold(ExportOptions::default(), ExportOptions::comparator);
     let export =

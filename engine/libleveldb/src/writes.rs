@@ -50,8 +50,16 @@ extern "C" fn ebbdb_put(
     reporting(status, || put(database, key, value));
 }
 
+#[inline(always)]
 fn put(database: &Database, key: Slice<'_>, value: Slice<'_>) -> Result<()> {
-    database.with(|Open { db, driver, .. }| driver.run(db.put(key.bytes(), value.bytes())))
+    database.with(|Open { db, driver, crowd, comparator }| {
+        let (key, value, writer) = (key.bytes(), value.bytes(), crowd.enter());
+        // A comparator must run on the thread of the call that it may fail.
+        if writer.should_share(key.len() + value.len()) && comparator.is_none() {
+            return writer.share((key, value), |batch| driver.run(db.write(batch)).map(drop));
+        }
+        driver.run(db.put(key, value))
+    })
 }
 
 #[unsafe(no_mangle)]

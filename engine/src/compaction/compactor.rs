@@ -2,7 +2,7 @@
 //! jobs, level 0 is merged while a deeper compaction runs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use ebbdb_io::Work;
 use parking_lot::Mutex;
@@ -54,6 +54,8 @@ pub(crate) struct Compactor {
     misjudged: Option<Misjudgement>,
     /// Whether level 0 is being merged beside a deeper compaction. That merge then sets the writers' pace.
     is_merging_level0: AtomicBool,
+    /// How long writers had been held back when the last compaction began.
+    stalled_micros: AtomicU64,
     /// As of the last survey.
     estimates: GarbageEstimates,
     rate_limit: Option<RateLimit>,
@@ -86,6 +88,7 @@ impl Compactor {
             is_manuals_turn: false,
             misjudged: None,
             is_merging_level0: AtomicBool::new(false),
+            stalled_micros: AtomicU64::new(0),
             estimates: GarbageEstimates::default(),
             writer: Arc::clone(writer),
             cleaner: Cleaner::new(Arc::clone(handle), cancel.clone(), writer.jobs.clone()),
@@ -166,14 +169,12 @@ impl Compactor {
         planner.may_speculate = self.misjudged.is_none_or(has_changed);
         let credit = &self.handle.triggers().reads;
         // Until there are readers, no merge is planned for them. Their first batch asks for its price.
-        let price = match credit.entries() {
-            0 => (version.runs.len() > 1).then_some(0),
-            _ => policy::for_readers(&planner).map(|merge| merge.entries()),
-        };
-        credit.set_price(price);
+        let paid = credit.entries();
+        let merge = (paid > 0).then(|| policy::for_readers(&planner)).flatten();
+        let first_batch = (paid == 0 && version.runs.len() > 1).then_some(0);
+        credit.set_price(merge.as_ref().map(Compaction::entries).or(first_batch));
         let tables = Some(TablesState {
-            // Or the policy would plan that merge again, only to find it too dear.
-            read_credit: Some(credit.entries()).filter(|credit| Some(*credit) > price).unwrap_or(0),
+            paid_merge: merge.as_ref().filter(|merge| merge.entries() < paid),
             has_outdated_changes: self.changes.is_outdated(self.tree.clock()),
             manual: self.manual.as_ref().map(|(manual, _)| manual).filter(|_| self.is_manuals_turn),
             ..self.handle.state(&planner)
@@ -353,7 +354,7 @@ impl Compactor {
         is_filtered: Option<&Arc<AtomicBool>>,
     ) -> Cancellable<Vec<NewTable>> {
         let (versions, allowance) = (self.tree.versions(), self.handle.allowance());
-        let Env { config, cache, .. } = &**versions.env();
+        let Env { config, cache, counters, .. } = &**versions.env();
         let grant = allowance.grant(&versions.current(), config, compaction.level == 0);
         let is_of_level0 = compaction.level == 0;
         let pace = |done| {
@@ -363,7 +364,10 @@ impl Compactor {
         };
         pace(0.0);
 
-        let (ranges, compaction) = (compaction.ranges(config), Arc::new(compaction));
+        let stalled = counters.stall_micros.get();
+        let is_calm = self.stalled_micros.swap(stalled, SeqCst) == stalled;
+        let jobs = if is_calm { config.calm_compaction_jobs } else { config.compaction_jobs };
+        let (ranges, compaction) = (compaction.ranges(jobs, config), Arc::new(compaction));
         let _buffers = cache.lend(compaction.excess_bytes(ranges.len(), config));
         let (cancel, progress) = (self.cancel.child_token(), Mutex::new(vec![0.0; ranges.len()]));
         let jobs = ranges.into_iter().enumerate().map(|(index, range)| {

@@ -163,7 +163,10 @@ impl Handle {
         let tree = &self.tree;
         let has_job = || {
             let current = tree.versions().current();
-            if tree.garbage().has_unsurveyed() || GarbageEstimates::is_costly(&current.version) {
+            if self.triggers.reads.is_paid()
+                || tree.garbage().has_unsurveyed()
+                || GarbageEstimates::is_costly(&current.version)
+            {
                 return true;
             }
             let estimates = tree.estimates();
@@ -236,7 +239,7 @@ impl Handle {
     pub(super) fn state<'a>(&self, planner: &'a Planner<'a>) -> TablesState<'a> {
         TablesState {
             planner,
-            read_credit: self.triggers.reads.entries(),
+            paid_merge: None,
             memtable_bytes: self.tree.versions().current().active.bytes() as u64,
             has_outdated_changes: false,
             manual: None,

@@ -19,6 +19,7 @@ use super::rate_limit::RateLimit;
 use super::retention::Retention;
 use super::tombstones::TombstoneMerger;
 use crate::cache::Charge;
+use crate::encoding::buffer::Buffer;
 use crate::encoding::codec::replace;
 use crate::encoding::entry::{Content, LookupKey, ReadPoint, SeqNo, Time};
 use crate::encoding::operator::{Operand, Value};
@@ -89,7 +90,7 @@ pub(crate) struct CompactionJob {
     /// Where the last fragment that was taken from `tombstones` ends.
     covered_to: Option<KeyBound>,
     output: CompactionOutput,
-    key: Vec<u8>,
+    key: Buffer,
     /// The longest key so far, and the room that the cache has made for copies of one so long.
     longest_key: (usize, Option<Charge>),
     state: KeyState,
@@ -196,7 +197,7 @@ impl CompactionJob {
             covered_to: None,
             slice_bytes: SLICE_BYTES_MAX.min(output.env.config.write_buffer_bytes / 2),
             output,
-            key: Vec::new(),
+            key: Buffer::default(),
             longest_key: (0, None),
             state: KeyState::default(),
             entries_read: 0,
@@ -251,12 +252,11 @@ impl CompactionJob {
     fn run_slice(&mut self) -> Result<()> {
         let mut effort = 0;
         while effort < self.slice_bytes && !self.has_read_all() {
-            let (key, order) =
-                (self.iter.key().filter(|_| !self.is_at_end), &self.output.env.config.order);
-            let next = self
-                .tombstones
-                .next_if(|(span, _)| key.is_none_or(|(key, _)| !order.is_before(key, &span.start)));
-            effort += match next {
+            let is_due = self.tombstones.peek().is_some_and(|(span, _)| {
+                let (key, order) = (self.iter.key(), &self.output.env.config.order);
+                self.is_at_end || key.is_none_or(|(key, _)| !order.is_before(key, &span.start))
+            });
+            effort += match is_due.then(|| self.tombstones.next()).flatten() {
                 Some((span, seq)) => {
                     self.covered_to = Some(span.end.clone());
                     self.output.add_tombstone(span, seq).map(|()| FRAGMENT_EFFORT_BYTES)?

@@ -34,7 +34,7 @@ fn jobs_within_budget<'a>(
 ) -> usize {
     let longest_key = tables.map(|table| table.bound_bytes() / 3).max().unwrap_or(0);
     let job_bytes = buffer_bytes(runs, config) + KEY_COPIES * longest_key;
-    config.compaction_jobs.min((config.cache_bytes / CACHE_DIVISOR / job_bytes).max(1))
+    (config.cache_bytes / CACHE_DIVISOR / job_bytes).max(1)
 }
 
 impl Compaction {
@@ -56,13 +56,14 @@ impl Compaction {
         runs.find(|tables| tables.len() > 1).unwrap_or_default()
     }
 
-    /// Ranges that together hold every key. Each ends where a table of the guide begins, and has two full
+    /// At most `jobs` ranges that together hold every key. Each ends where a table of the guide begins, and has two full
     /// tables' worth of the inputs, so that splitting leaves few small tables. `None` is all keys.
-    pub(super) fn ranges(&self, config: &Config) -> Vec<Option<Span>> {
+    pub(super) fn ranges(&self, jobs: usize, config: &Config) -> Vec<Option<Span>> {
         let input_bytes: u64 = self.tables().map(|table| table.data_bytes()).sum();
         let guide = self.guide(&config.order);
-        let jobs_max =
-            jobs_within_budget(self.tables(), self.runs(), config).min(guide.len().max(1));
+        let jobs_max = jobs_within_budget(self.tables(), self.runs(), config)
+            .min(jobs)
+            .min(guide.len().max(1));
         let count = (input_bytes / 2 / self.table_bytes.max(1)).clamp(1, jobs_max as u64);
         let bytes = data_bytes_of(guide);
         if count == 1 {

@@ -35,6 +35,13 @@ impl Counter {
         self.mirror.add(amount);
     }
 
+    /// As `add`, for a total that only the holder of some lock adds to. It spares a put an atomic addition.
+    #[inline]
+    pub fn add_alone(&self, amount: u64) {
+        self.total.store(self.get() + amount, Relaxed);
+        self.mirror.add(amount);
+    }
+
     #[inline]
     pub fn get(&self) -> u64 {
         self.total.load(Relaxed)

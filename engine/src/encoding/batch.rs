@@ -189,7 +189,7 @@ impl<'a> Op<'a> {
     }
 
     /// Checks the limits, and returns the exact encoded size.
-    #[inline]
+    #[inline(always)]
     pub fn checked_size(&self) -> Result<usize> {
         let field = |what, bytes: &[u8], limit| {
             within(what, bytes.len(), limit).map(|len| len + varint_len(len as u64))
@@ -218,7 +218,7 @@ impl<'a> Op<'a> {
         Ok(1 + self.keyspace.map_or(0, |keyspace| varint_len(keyspace.0)) + fields)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let code = match self.action {
             Action::Put { ttl: Ttl::None, .. } => PUT,
@@ -248,7 +248,7 @@ impl<'a> Op<'a> {
         self.action.ttl().number().inspect(|number| put_varint(out, *number));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode(input: &mut Decoder<'a>) -> Decoded<Self> {
         let code = input.u8()?;
         let keyspace =

@@ -12,11 +12,13 @@ const CUT_SHORT: Malformed = Malformed("a field is cut short");
 const TOO_LONG: Malformed = Malformed("a number is too long");
 const VARINT_BYTES_MAX: usize = 10;
 
-#[inline]
+#[inline(always)]
 pub(crate) fn put_varint(out: &mut Vec<u8>, value: u64) {
-    if value < 0x80 {
-        return out.push(value as u8); // Most lengths are this short, and every put encodes two.
-    }
+    // Most lengths are this short, and every put encodes two.
+    if value < 0x80 { out.push(value as u8) } else { put_long_varint(out, value) }
+}
+
+fn put_long_varint(out: &mut Vec<u8>, value: u64) {
     let mut bytes = [0; VARINT_BYTES_MAX];
     let len = value.encode_var(&mut bytes);
     bytes[..len].iter().for_each(|&byte| out.push(byte));
@@ -94,8 +96,12 @@ impl<'a> Decoder<'a> {
         Some(self.varint()?).filter(|n| *n < 1 << 48).ok_or(Malformed("a number is out of range"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self) -> Decoded<&'a [u8]> {
+        if let [len @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest; // As in `put_varint`.
+            return self.take(usize::from(*len));
+        }
         let len = usize::try_from(self.varint()?).map_err(|_| CUT_SHORT)?;
         self.take(len)
     }

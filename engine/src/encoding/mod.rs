@@ -5,6 +5,7 @@
 //!   allocate.
 
 pub(crate) mod batch;
+pub(crate) mod buffer;
 pub(crate) mod claim;
 pub(crate) mod codec;
 pub(crate) mod commits;

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::Bound;
 
+use super::buffer::Buffer;
 use super::codec::{Decoded, Decoder, Malformed, put_bytes};
 use super::entry::{LookupKey, SeqNo};
 use super::key::{KeyspaceId, UserBounds};
@@ -18,7 +19,7 @@ pub(crate) enum Side {
 /// exclusive bound, because a custom order has no "next key".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct KeyBound {
-    pub key: Vec<u8>,
+    pub key: Buffer,
     pub side: Side,
 }
 
@@ -41,7 +42,7 @@ impl<'a> KeyBoundRef<'a> {
     }
 
     pub fn to_owned(self) -> KeyBound {
-        KeyBound { key: self.key.to_vec(), side: self.side }
+        KeyBound { key: self.key.into(), side: self.side }
     }
 
     #[inline]
@@ -61,11 +62,11 @@ impl KeyBound {
     }
 
     pub fn before(key: impl Into<Vec<u8>>) -> Self {
-        Self { key: key.into(), side: Side::Before }
+        Self { key: Buffer::from(key), side: Side::Before }
     }
 
     pub fn after(key: impl Into<Vec<u8>>) -> Self {
-        Self { key: key.into(), side: Side::After }
+        Self { key: Buffer::from(key), side: Side::After }
     }
 
     #[inline]
@@ -110,7 +111,8 @@ impl Span {
 
     /// Whether it ends no later than the keys that begin with `prefix`, in bytewise order.
     pub fn ends_within(&self, prefix: &[u8]) -> bool {
-        prefix_end(prefix).is_none_or(|end| self.end.key < end || self.end == KeyBound::before(end))
+        prefix_end(prefix)
+            .is_none_or(|end| *self.end.key < end || self.end == KeyBound::before(end))
     }
 
     pub fn contains(&self, key: &[u8], order: &Order) -> bool {

@@ -13,9 +13,9 @@ use crate::clock::Expiry;
 use crate::encoding::batch::{Action, Op};
 use crate::encoding::key::KeyspaceId;
 use crate::error::{Error, Result};
-use crate::keyspace::{Batch, KeyspaceState};
+use crate::keyspace::{Batch, Contents, KeyspaceState};
 use crate::txn::CommitQueue;
-use crate::write::Ingest;
+use crate::write::{Ingest, PlainWrite};
 
 /// A set of keys of its own within a database. Clones are cheap, and keep the database open.
 ///
@@ -102,6 +102,12 @@ impl Keyspace {
         let op = Op { keyspace: space.map(|space| space.id), action };
         let bytes = op.checked_size()?;
         self.engine.check_action(&self.space, action)?;
+        let (queue, durability) = (&self.engine.queue, self.engine.env.config.durability);
+        if Contents::of(&action).is_plain()
+            && let Some(result) = queue.commit_solo(&PlainWrite { op, bytes, space }, durability)
+        {
+            return queue.answer_solo(result).await.map(drop);
+        }
         let encode = || {
             let mut batch = Batch {
                 operations: Vec::with_capacity(bytes),
@@ -111,11 +117,7 @@ impl Keyspace {
             batch.push(op);
             batch
         };
-        self.engine
-            .queue
-            .commit(bytes, None, self.engine.env.config.durability, encode)
-            .await
-            .map(drop)
+        queue.commit(bytes, None, durability, encode).await.map(drop)
     }
 
     /// Sets `key` to `new` if its value is `expected`, and returns whether it was. `None` stands for

@@ -24,7 +24,7 @@ pub(crate) struct Contents {
 
 impl Contents {
     #[inline]
-    fn of(action: &Action<'_>) -> Self {
+    pub fn of(action: &Action<'_>) -> Self {
         Self {
             expires: action.ttl() != Ttl::None,
             has_deadlines: matches!(action.ttl(), Ttl::Until(_)),
@@ -33,6 +33,12 @@ impl Contents {
             sets_expiry: matches!(action, Action::SetExpiry { .. }),
             deletes_ranges: matches!(action, Action::DeleteRange(_)),
         }
+    }
+
+    /// Whether there are only deletes of single keys, and puts that never expire.
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        self == Self::default()
     }
 
     #[inline]
@@ -70,13 +76,12 @@ impl Batch {
         self.contents.add(Contents::of(&op.action));
     }
 
-    /// Whether it has only puts that never expire and deletes, at least one, and is a write of our own.
+    /// Its operation, if it has just one that is plain, and is a write of our own.
     #[inline]
-    pub fn is_plain(&self) -> bool {
-        self.count > 0
-            && self.contents == Contents::default()
-            && self.origin.is_none()
-            && self.source_time == Time::UNREAD
+    pub fn only_plain_op(&self) -> Option<Op<'_>> {
+        let is_own = self.origin.is_none() && self.source_time == Time::UNREAD;
+        let is_plain = self.count == 1 && self.spaces.len() <= 1 && self.contents.is_plain();
+        (is_own && is_plain).then(|| Op::all(&self.operations).next())?
     }
 
     /// Adds the operations of `other` after these.

@@ -13,10 +13,13 @@ use bytes::Bytes;
 use ebbdb_io::release_pages;
 use parking_lot::Mutex;
 
+use crate::prefetch::prefetch;
+
 /// Chunks begin on a cache line, so a lane of sizes that are multiples of this stays aligned.
 pub(super) const ALIGNMENT: usize = 64;
 const FIRST_CHUNK_BYTES: usize = 2 << 10;
 const FULL_CHUNK_BYTES: usize = 256 << 10;
+const PREFETCHED_BYTES_MAX: usize = 256;
 
 #[derive(Debug)]
 struct Chunk {
@@ -125,7 +128,10 @@ impl Arena {
         }
         self.lanes[lane as usize].used += bytes;
         // SAFETY: `used + bytes` is within the chunk.
-        unsafe { self.chunks[bump.chunk].start.add(bump.used) }
+        let start = unsafe { self.chunks[bump.chunk].start.add(bump.used) };
+        // The next call would wait for memory that nobody has touched in a long time.
+        prefetch(start.addr().get() + bytes, bytes.min(PREFETCHED_BYTES_MAX) + ALIGNMENT);
+        start
     }
 
     #[cold]

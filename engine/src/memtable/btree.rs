@@ -2,6 +2,7 @@
 //!
 //! A skip list pays a cache miss for most comparisons. Here a node holds eight bytes of each key
 //! (its head), taken after the prefix that the node's keys share, so a search seldom reads a key.
+//! At the tree's edges, where any key may come, that prefix is a guess which a search checks.
 //!
 //! A node's slots are only ever filled, and a full node is replaced by two new ones and left as it
 //! is. So whatever node a reader holds has every entry that was there when the reader began, and
@@ -10,11 +11,15 @@
 //! The writer keeps a finger on the leaf of its last search. Keys that come in order seldom leave that
 //! leaf, and need no search. Other keys pay two comparisons for the try.
 
-use super::node::{Allocator, Fences, Item, Node, Nodes, Place, Ranks, SLOTS, Stored};
+use std::cmp::Ordering;
+
+use super::node::{Allocator, Fences, Item, Node, Nodes, Place, Ranks, SLOTS, Skip, Stored};
 use crate::encoding::entry::{Entry, LookupKey};
-use crate::encoding::order::{Order, common_prefix_len, head};
+use crate::encoding::order::{Order, common_prefix_len, compare_bytes, head};
 
 pub(super) const WARMED_KEYS_MAX: usize = 16;
+/// A guess leaves out so many bytes of the prefix that was seen, for the keys that are yet to come.
+const GUESS_MARGIN_BYTES: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Tree<'a> {
@@ -36,6 +41,8 @@ impl<'a> Fences<'a> {
 struct Split<'a> {
     left: Node<'a>,
     separator: Item<'a>,
+    /// That of `left`.
+    skip: Skip,
 }
 
 fn probe_at(entry: Entry<'_>) -> LookupKey<'_> {
@@ -47,15 +54,45 @@ fn probe_past(entry: Entry<'_>) -> LookupKey<'_> {
 }
 
 impl<'a> Tree<'a> {
+    /// For a key that has the node's prefix.
     #[inline]
-    fn head(self, key: &[u8], skip: usize) -> u64 {
-        if self.order.is_bytewise() { head(key, skip) } else { 0 }
+    fn head(self, key: &[u8], skip: Skip) -> u64 {
+        if self.order.is_bytewise() { head(key, skip.bytes as usize) } else { 0 }
+    }
+
+    /// Keys before a guessed prefix all get the lowest head, and those after it the highest.
+    #[inline(always)]
+    fn head_in(self, node: Node<'a>, ranks: Ranks, key: &[u8]) -> u64 {
+        let skip = node.skip();
+        if skip.is_guess
+            && let Some(model) = node.oldest(ranks)
+        {
+            let [own, prefix] =
+                [key, model.entry().key].map(|key| key.get(..skip.bytes as usize).unwrap_or(key));
+            match compare_bytes(own, prefix) {
+                Ordering::Less => return 0,
+                Ordering::Equal => {}
+                Ordering::Greater => return u64::MAX,
+            }
+        }
+        self.head(key, skip)
     }
 
     /// How many of a node's entries precede `lookup_key`.
     #[inline]
     fn rank(self, node: Node<'a>, ranks: Ranks, lookup_key: LookupKey<'_>) -> usize {
-        let (mut low, mut high) = node.count_heads(ranks, self.head(lookup_key.key, node.skip()));
+        self.rank_and_head(node, ranks, lookup_key).0
+    }
+
+    #[inline(always)]
+    fn rank_and_head(
+        self,
+        node: Node<'a>,
+        ranks: Ranks,
+        lookup_key: LookupKey<'_>,
+    ) -> (usize, u64) {
+        let head = self.head_in(node, ranks, lookup_key.key);
+        let (mut low, mut high) = node.count_heads(ranks, head);
         while low < high {
             let middle = low.midpoint(high);
             let entry = node.stored(ranks, middle).entry();
@@ -65,7 +102,7 @@ impl<'a> Tree<'a> {
                 high = middle;
             }
         }
-        low
+        (low, head)
     }
 
     /// The gap in a leaf where `lookup_key` falls, and the first entry after that leaf.
@@ -189,9 +226,8 @@ impl<'a> Tree<'a> {
 
     #[inline]
     fn insert_into(self, allocator: &mut Allocator<'a>, leaf: Node<'a>, stored: Stored<'a>) {
-        let rank = self.rank(leaf, leaf.ranks(), probe_at(stored.entry()));
-        let item = self.with_head(Item { head: 0, stored, child: None }, leaf.skip());
-        allocator.insert(leaf, rank, item);
+        let (rank, head) = self.rank_and_head(leaf, leaf.ranks(), probe_at(stored.entry()));
+        allocator.insert(leaf, rank, Item { head, stored, child: None });
     }
 
     /// Inserts an entry that is newer than all others.
@@ -204,19 +240,19 @@ impl<'a> Tree<'a> {
     }
 
     fn insert_from_root(self, allocator: &mut Allocator<'a>, stored: Stored<'a>) {
-        let (first_child, item) = match self.nodes.root() {
-            None => (None, Item { head: 0, stored, child: None }),
+        let (first_child, item, skip) = match self.nodes.root() {
+            None => (None, Item { head: 0, stored, child: None }, Skip::default()),
             Some(root) => match self.insert_below(allocator, root, Fences::default(), stored) {
-                Some(split) => (Some(split.left), split.separator),
+                Some(split) => (Some(split.left), split.separator, split.skip),
                 None => return,
             },
         };
-        let root = allocator.node(0, first_child, &[self.with_head(item, 0)]);
+        let root = allocator.node(skip, first_child, &[self.with_head(item, skip)]);
         allocator.replace_root(root);
     }
 
     #[inline]
-    fn with_head(self, item: Item<'a>, skip: usize) -> Item<'a> {
+    fn with_head(self, item: Item<'a>, skip: Skip) -> Item<'a> {
         Item { head: self.head(item.stored.entry().key, skip), ..item }
     }
 
@@ -244,7 +280,7 @@ impl<'a> Tree<'a> {
                 (Some(split.left), split.separator)
             }
         };
-        let item = self.with_head(item, node.skip());
+        let item = Item { head: self.head_in(node, ranks, item.stored.entry().key), ..item };
         if ranks.len() == SLOTS {
             return Some(self.split(
                 allocator,
@@ -274,9 +310,9 @@ impl<'a> Tree<'a> {
         let Place { leaf: node, ranks, rank } = at;
         let mut items: [Item<'a>; SLOTS + 1] =
             std::array::from_fn(|index| match index.cmp(&rank) {
-                std::cmp::Ordering::Less => node.item(ranks, index),
-                std::cmp::Ordering::Equal => item,
-                std::cmp::Ordering::Greater => node.item(ranks, index - 1),
+                Ordering::Less => node.item(ranks, index),
+                Ordering::Equal => item,
+                Ordering::Greater => node.item(ranks, index - 1),
             });
         let mut first_child = node.child(ranks, 0);
         *rank.checked_sub(1).map_or(&mut first_child, |before| &mut items[before].child) =
@@ -284,11 +320,12 @@ impl<'a> Tree<'a> {
 
         // Keys that only ascend leave full nodes behind, not half-empty ones.
         let appending = rank == SLOTS && fences.high.is_none();
+        let ends = [items[0].stored, items[SLOTS].stored];
         let (left, right) = items.split_at_mut(if appending { SLOTS } else { SLOTS.div_ceil(2) });
         let middle = right[0];
         let right = if first_child.is_some() { &mut right[1..] } else { right };
         let mut build = |fences, first_child, items: &mut [Item<'a>]| {
-            let skip = self.refit_heads(node.skip(), fences, items);
+            let skip = self.refit_heads(node.skip(), (fences, ends), items);
             allocator.node(skip, first_child, items)
         };
         let left = build(Fences { high: Some(middle.stored), ..fences }, first_child, left);
@@ -296,22 +333,32 @@ impl<'a> Tree<'a> {
         if right.height() == 0 {
             allocator.set_finger(right, Fences { low: Some(middle.stored), ..fences });
         }
-        Split { left, separator: Item { child: Some(right), ..middle } }
+        Split { left, separator: Item { child: Some(right), ..middle }, skip: left.skip() }
     }
 
-    /// Returns a new node's `skip`. If its heads are nearly equal, takes them anew after the prefix that
-    /// its fences share. That reads every key, so heads that still differ well are kept.
-    fn refit_heads(self, skip: usize, fences: Fences<'a>, items: &mut [Item<'a>]) -> usize {
-        let crowded = items.windows(2).any(|pair| pair[0].head >> 8 == pair[1].head >> 8);
-        let (true, Some(low), Some(high)) =
-            (crowded && self.order.is_bytewise(), fences.low, fences.high)
-        else {
-            return skip;
+    /// Returns a new node's `skip`, and takes its heads anew if that differs from `old`. This reads every key, so
+    /// heads that still differ well are kept. `ends` are the first and last entry of the node that is split.
+    fn refit_heads(
+        self,
+        old: Skip,
+        (fences, ends): (Fences<'a>, [Stored<'a>; 2]),
+        items: &mut [Item<'a>],
+    ) -> Skip {
+        let shared =
+            |[low, high]: [Stored<'a>; 2]| common_prefix_len(low.entry().key, high.entry().key);
+        let is_crowded = || items.windows(2).any(|pair| pair[0].head >> 8 == pair[1].head >> 8);
+        let skip = match (fences.low, fences.high) {
+            _ if !self.order.is_bytewise() => return old,
+            (Some(_), Some(_)) if !old.is_guess && !is_crowded() => return old,
+            (Some(low), Some(high)) => Skip { bytes: shared([low, high]) as u32, is_guess: false },
+            _ => {
+                let bytes = shared(ends).saturating_sub(GUESS_MARGIN_BYTES) as u32;
+                Skip { bytes, is_guess: bytes > 0 }
+            }
         };
-        let shared = common_prefix_len(low.entry().key, high.entry().key);
-        if shared != skip {
-            items.iter_mut().for_each(|item| *item = self.with_head(*item, shared));
+        if skip != old || old.is_guess {
+            items.iter_mut().for_each(|item| *item = self.with_head(*item, skip));
         }
-        shared
+        skip
     }
 }

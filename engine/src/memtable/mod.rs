@@ -31,7 +31,6 @@ pub(crate) use self::filter::Filter;
 use self::node::{Nodes, OwnedPlace, Place, Stored};
 pub(crate) use self::tombstones::MemtableTombstones;
 use crate::encoding::entry::{Entry, LookupKey, SeqNo, Tag, Time};
-use crate::encoding::key::hash;
 use crate::encoding::order::{Direction, Order};
 use crate::encoding::span::{KeyBound, Span};
 use crate::stats::Estimate;
@@ -185,13 +184,6 @@ impl Memtable {
             .first_from(lookup_key)
             .map(Place::entry)
             .filter(|entry| self.order.is_same(entry.key, lookup_key.key))
-    }
-
-    /// Starts to load the memory that adding `key` will need.
-    #[inline]
-    pub fn warm(&self, key: &[u8]) {
-        self.filter.get().inspect(|filter| filter.prefetch(hash(key)));
-        self.tree().point_at(&mut self.nodes.allocator(), key);
     }
 }
 

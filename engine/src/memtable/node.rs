@@ -82,6 +82,11 @@ impl Ranks {
     #[inline]
     fn slot(self, rank: usize) -> usize {
         assert!(rank < self.len());
+        self.slot_or_any(rank)
+    }
+
+    #[inline]
+    fn slot_or_any(self, rank: usize) -> usize {
         (self.0 >> (4 * rank + 4) & 15) as usize
     }
 
@@ -94,11 +99,19 @@ impl Ranks {
     }
 }
 
+/// The leading bytes of a node's keys that its heads leave out.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C, packed)]
+pub(super) struct Skip {
+    pub bytes: u32,
+    /// Whether keys may come that begin otherwise than the node's first. If not, its fences share those bytes.
+    pub is_guess: bool,
+}
+
 #[repr(C, align(64))]
 struct Leaf {
     ranks: AtomicU64,
-    /// How many leading bytes all keys that belong in this node share.
-    skip: u32,
+    skip: Skip,
     /// 0 for a leaf.
     height: u8,
     heads: [AtomicU64; SLOTS],
@@ -163,8 +176,15 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
-    pub fn skip(self) -> usize {
-        self.leaf().skip as usize
+    pub fn skip(self) -> Skip {
+        self.leaf().skip
+    }
+
+    /// The entry that it was given first.
+    #[inline]
+    pub fn oldest(self, ranks: Ranks) -> Option<Stored<'a>> {
+        let entry = (ranks.len() > 0).then(|| self.leaf().entries[0].load(Relaxed))?;
+        NonNull::new(entry).map(|entry| Stored(entry, PhantomData))
     }
 
     #[inline]
@@ -173,14 +193,16 @@ impl<'a> Node<'a> {
     }
 
     /// How many heads are below `head`, and how many are not above it.
-    #[inline]
+    #[inline(always)]
     pub fn count_heads(self, ranks: Ranks, head: u64) -> (usize, usize) {
-        // All slots are read, for a loop of fixed length. The writer may be filling a free one.
         let heads = &self.leaf().heads;
-        let is_below = |(slot, found): (usize, &AtomicU64)| {
-            usize::from((found.load(Relaxed) < head) & (slot < ranks.len()))
+        let is_below = |rank: usize| {
+            let found = heads[ranks.slot_or_any(rank)].load(Relaxed);
+            usize::from((found < head) & (rank < ranks.len()))
         };
-        let below = heads.iter().enumerate().map(is_below).sum();
+        // Two rounds of three probes, and no branch to mispredict.
+        let from = 4 * (is_below(3) + is_below(7) + is_below(11));
+        let below = from + is_below(from) + is_below(from + 1) + is_below(from + 2);
         let ties =
             (below..ranks.len()).take_while(|rank| heads[ranks.slot(*rank)].load(Relaxed) == head);
         (below, below + ties.count())
@@ -345,13 +367,13 @@ impl<'a> Allocator<'a> {
     /// A node of `items`, which are in order. It is inner if it has a first child.
     pub fn node(
         &mut self,
-        skip: usize,
+        skip: Skip,
         first_child: Option<Node<'a>>,
         items: &[Item<'a>],
     ) -> Node<'a> {
         let leaf = Leaf {
             ranks: AtomicU64::new(0),
-            skip: skip as u32,
+            skip,
             height: first_child.map_or(0, |child| child.height() + 1),
             heads: Default::default(),
             entries: Default::default(),

@@ -69,6 +69,31 @@ fn entries_come_back_sorted_and_by_version() {
 }
 
 #[test]
+fn keys_that_lack_a_guessed_prefix_find_their_places() {
+    for seed in 0..if cfg!(miri) { 1 } else { 300 } {
+        let (memtable, mut random) = (new_memtable(), fastrand::Rng::with_seed(seed));
+        let (mut prefix, mut expected) = (Vec::new(), BTreeSet::new());
+        for seq in 1..=600 {
+            if seq == 1 || random.usize(..60) == 0 {
+                prefix.truncate(random.usize(..=prefix.len()));
+                prefix.extend((0..random.usize(..12)).map(|_| [0, 7, 0xFF][random.usize(..3)]));
+            }
+            let tail = if seed % 2 == 0 { seq as u16 } else { random.u16(..) };
+            let key = [&prefix[..], &tail.to_be_bytes()[..random.usize(..=2)]].concat();
+            put(&memtable, seq, &key);
+            expected.insert((key, std::cmp::Reverse(seq)));
+        }
+        let seqs = Vec::from_iter(expected.iter().map(|(_, seq)| seq.0));
+        assert_eq!(walk(&memtable, u64::MAX, true), seqs, "seed {seed}");
+        for (key, std::cmp::Reverse(seq)) in expected {
+            let (key, seq) = (KeyspaceId::DEFAULT.key(&key), SeqNo(seq));
+            let found = memtable.get(LookupKey { key: &key, seq }, hash(&key));
+            assert_eq!(found.map(|entry| entry.tag.seq()), Some(seq), "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn readers_see_everything_published_while_the_writer_splits_nodes() {
     for _ in 0..if cfg!(miri) { 1 } else { 20 } {
         let (memtable, published) = (new_memtable(), AtomicU64::new(0));

@@ -4,6 +4,7 @@
 //! one does, the only keys alive are those written since, and each of them gets a point delete. So
 //! fragments never overlap, and n range deletes take O(n log n) however they nest.
 
+use crate::encoding::buffer::Buffer;
 use crate::encoding::entry::SeqNo;
 use crate::encoding::order::Order;
 use crate::encoding::range_tombstones::RangeTombstones;
@@ -62,7 +63,7 @@ impl MemtableTombstones {
     }
 
     /// A key in `span` that a range delete must give a point delete, if one is left.
-    pub(super) fn take_revived(&mut self, span: &Span) -> Option<Vec<u8>> {
+    pub(super) fn take_revived(&mut self, span: &Span) -> Option<Buffer> {
         self.revived.take_overlapping(span).map(|(point, ())| point.start.key)
     }
 

@@ -44,14 +44,14 @@ pub(crate) struct MemtableWriter<'a> {
 
 impl Memtable {
     /// Begins to add operations that readers will see all at once, numbered on from `last_seq`.
-    #[inline]
+    #[inline(always)]
     pub fn writer(&self, last_seq: SeqNo) -> MemtableWriter<'_> {
         MemtableWriter::new(self, last_seq)
     }
 }
 
 impl<'a> MemtableWriter<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(memtable: &'a Memtable, last_seq: SeqNo) -> Self {
         Self {
             memtable,
@@ -65,6 +65,15 @@ impl<'a> MemtableWriter<'a> {
 
             deleted_spans: Vec::new(),
         }
+    }
+
+    /// Starts to load the memory that adding `op` will need.
+    #[inline(always)]
+    pub fn warm(&mut self, op: Op<'_>) {
+        with_key(op.keyspace(), op.action.key().unwrap_or_default(), |key| {
+            self.memtable.filter.get().inspect(|filter| filter.prefetch(hash(key)));
+            self.memtable.tree().point_at(&mut self.allocator, key);
+        });
     }
 
     /// Keeps a batch that is nearly all large values, so that applying it next does not copy them.
@@ -102,7 +111,7 @@ impl<'a> MemtableWriter<'a> {
             + self.memtable.range_tombstones().map_or(0, |deletes| deletes.memory_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, op: Op<'_>, shortcut: Shortcut<'_>) {
         let (keyspace, before) = (op.keyspace(), ReadPoint::new(self.last_seq, self.time));
         self.last_seq = self.last_seq.plus(1);
@@ -149,7 +158,7 @@ impl<'a> MemtableWriter<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, keyspace: KeyspaceId, key: &[u8], content: Content<'_>) {
         let stored = content.encoded(|kind, value| {
             self.allocator.entry([&keyspace.prefix(), key], Tag::new(self.last_seq, kind), value)

@@ -108,9 +108,9 @@ impl Options {
         let file_buffer_bytes =
             (working_bytes / 4).min(if is_shared { 32 * KIB } else { 256 * KIB });
         let open_files_max = within("max_open_files", self.max_open_files, 16..=usize::MAX)?;
-        let jobs = self.max_compaction_jobs.unwrap_or_else(|| {
-            if self.file_system.mount().blocks() { (cores::count() / 2).clamp(1, 8) } else { 1 }
-        });
+        let cores = if self.file_system.mount().blocks() { cores::count() } else { 1 };
+        let [calm_jobs, jobs] =
+            [cores / 2, cores].map(|jobs| self.max_compaction_jobs.unwrap_or(jobs.clamp(1, 8)));
         // Each further job needs descriptors of its own.
         let further_jobs_max = (open_files_max - 16) / 4;
         if let Some(rate) = self.compaction_bytes_per_second {
@@ -125,6 +125,7 @@ impl Options {
         let storage = Storage::new(&self.stated, (Settings::default(), ""), !requires_operator);
         Ok(Config {
             compaction_jobs: within("max_compaction_jobs", jobs, 1..=64)?.min(1 + further_jobs_max),
+            calm_compaction_jobs: calm_jobs.min(1 + further_jobs_max),
             compaction_bytes_per_second: self.compaction_bytes_per_second,
             create_if_missing: self.create_if_missing && !self.read_only && !self.standby,
             read_only: self.read_only,
@@ -189,9 +190,9 @@ impl Options {
         }
         let stop = self.level0_stop_trigger;
         let most = self.level0_slowdown_trigger.or(stop).unwrap_or(usize::MAX);
-        let compaction = self.level0_compaction_trigger.unwrap_or(most.min(12));
+        let compaction = self.level0_compaction_trigger.unwrap_or(most.min(16));
         let is_default = self.level0_compaction_trigger.or(self.level0_slowdown_trigger).is_none();
-        let slowdown = if is_default { 16 } else { (2 * compaction).max(8) };
+        let slowdown = if is_default { 20 } else { (2 * compaction).max(8) };
         let slowdown = self.level0_slowdown_trigger.unwrap_or(slowdown.min(most));
         Ok(Level0Triggers {
             compaction,

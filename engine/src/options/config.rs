@@ -86,6 +86,8 @@ pub(crate) struct Config {
     pub(super) tables_wanted: Option<u64>,
     pub level0: Level0Triggers,
     pub compaction_jobs: usize,
+    /// How many of those a compaction is split into while no writer is held back.
+    pub calm_compaction_jobs: usize,
     pub compaction_bytes_per_second: Option<u64>,
 }
 

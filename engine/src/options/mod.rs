@@ -334,8 +334,9 @@ impl Options {
     }
 
     /// How many key ranges compaction may work on at once, each on a thread of the blocking pool.
-    /// Default: half of the cores, from 1 to 8, and 1 on a [`SimFs`](crate::SimFs). From 1 to 64. A
-    /// small [`memory_budget`](Self::memory_budget) or [`max_open_files`](Self::max_open_files) lowers it.
+    /// Default: half of the cores, and all of them while writers are held back, but at most 8. On a
+    /// [`SimFs`](crate::SimFs) it is 1. From 1 to 64. A small
+    /// [`memory_budget`](Self::memory_budget) or [`max_open_files`](Self::max_open_files) lowers it.
     pub fn max_compaction_jobs(self, jobs: usize) -> Self {
         Self { max_compaction_jobs: Some(jobs), ..self }
     }
@@ -354,7 +355,7 @@ impl Options {
         Self { table_size: Some(bytes), ..self }
     }
 
-    /// The number of level-0 tables that starts a compaction. From 1 to 100,000. Default: 12, and
+    /// The number of level-0 tables that starts a compaction. From 1 to 100,000. Default: 16, and
     /// reads have tables merged sooner. Setting it turns those merges off.
     ///
     /// The three triggers must not descend. Those left unset move to fit the others.
@@ -362,7 +363,7 @@ impl Options {
         Self { level0_compaction_trigger: Some(tables), ..self }
     }
 
-    /// The number of level-0 tables from which writes keep pace with compaction. Default: 12. The tables of one
+    /// The number of level-0 tables from which writes keep pace with compaction. Default: 20. The tables of one
     /// ingest count as one.
     pub fn level0_slowdown_trigger(self, tables: usize) -> Self {
         Self { level0_slowdown_trigger: Some(tables), ..self }

@@ -1,13 +1,13 @@
 //! Merges memtables and runs into one sequence of entries, every version included.
 //!
 //! There are few sources, so they are kept in a sorted list instead of a heap: while one source
-//! leads, a step costs one comparison. A move that stops for the disk has changed nothing, and can be
+//! leads, a step costs one comparison, and most comparisons are of integers. A move that stops for the disk has changed nothing, and can be
 //! repeated.
 
 use std::sync::Arc;
 
 use crate::encoding::entry::{Entry, LookupKey, ReadPoint, SeqNo, Tag};
-use crate::encoding::order::{Direction, Order};
+use crate::encoding::order::{Direction, Order, head};
 
 use crate::encoding::span::Span;
 use crate::files::{ReadResult, ReadTier};
@@ -89,13 +89,21 @@ impl TombstoneSource {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Ranked {
+    /// The first bytes of its key, inverted when going backward: of two that differ, the lower leads. It is
+    /// stale for the leader, and 0 under a custom order.
+    head: u128,
+    source: usize,
+}
+
 pub(crate) struct MergingIter {
     order: Order,
     /// Newest first.
     sources: Vec<Source>,
     tombstone_sources: Vec<(usize, TombstoneSource)>,
     /// The sources that are at an entry, the leading one last.
-    ranking: Vec<usize>,
+    ranking: Vec<Ranked>,
     direction: Direction,
 }
 
@@ -144,13 +152,18 @@ impl MergingIter {
     }
 
     #[inline]
+    fn leader(&self) -> Option<usize> {
+        self.ranking.last().map(|ranked| ranked.source)
+    }
+
+    #[inline]
     pub fn key(&self) -> Option<(&[u8], Tag)> {
-        self.sources[*self.ranking.last()?].key()
+        self.sources[self.leader()?].key()
     }
 
     #[inline]
     pub fn entry(&self) -> Option<Entry<'_>> {
-        match &self.sources[*self.ranking.last()?] {
+        match &self.sources[self.leader()?] {
             Source::Memtable(cursor) => cursor.entry(),
             Source::Run(cursor) => cursor.entry(),
         }
@@ -167,7 +180,7 @@ impl MergingIter {
         self.ranking.clear();
         for source in 0..self.sources.len() {
             self.sources[source].seek(lookup_key, direction, tier)?;
-            self.ranking.push(source);
+            self.ranking.push(Ranked { head: 0, source });
             self.rank_leader();
         }
         Ok(())
@@ -175,7 +188,7 @@ impl MergingIter {
 
     #[inline]
     pub fn step(&mut self, tier: ReadTier) -> ReadResult<()> {
-        if let Some(&leader) = self.ranking.last() {
+        if let Some(leader) = self.leader() {
             self.sources[leader].step(self.direction, tier)?;
             self.rank_leader();
         }
@@ -191,9 +204,10 @@ impl MergingIter {
         }
         let (leader, rival) = match self.ranking[..] {
             [] => return None,
-            [leader] => (&mut self.sources[leader], end),
+            [leader] => (&mut self.sources[leader.source], end),
             [.., rival, leader] => {
-                let [leader, rival] = self.sources.get_disjoint_mut([leader, rival]).ok()?;
+                let [leader, rival] =
+                    self.sources.get_disjoint_mut([leader.source, rival.source]).ok()?;
                 (leader, rival.key()?.0)
             }
         };
@@ -203,7 +217,7 @@ impl MergingIter {
 
     /// Moves the leading source alone on to `lookup_key`, past entries that the caller does not want.
     pub fn skip_to(&mut self, lookup_key: LookupKey<'_>, tier: ReadTier) -> ReadResult<()> {
-        if let Some(&leader) = self.ranking.last() {
+        if let Some(leader) = self.leader() {
             match &mut self.sources[leader] {
                 Source::Memtable(cursor) => cursor.seek(lookup_key, self.direction),
                 Source::Run(cursor) => cursor.skip_to(lookup_key, self.direction, tier)?,
@@ -217,20 +231,30 @@ impl MergingIter {
     #[inline]
     fn rank_leader(&mut self) {
         let mut place = self.ranking.len() - 1;
-        let leader = self.ranking[place];
-        let Some((key, tag)) = self.sources[leader].key() else {
+        let source = self.ranking[place].source;
+        let Some((key, tag)) = self.sources[source].key() else {
             return self.ranking.truncate(place);
         };
-        let lookup_key = LookupKey { key, seq: tag.seq() };
-        while place > 0
-            && let Some((rival, tag)) = self.sources[self.ranking[place - 1]].key()
-            && self.order.precedes(rival, tag.seq(), lookup_key)
-                == (self.direction == Direction::Forward)
-        {
-            self.ranking[place] = self.ranking[place - 1];
+        let (ranking, is_forward) = (&mut self.ranking[..], self.direction == Direction::Forward);
+        let head = match self.order.is_bytewise() {
+            true => u128::from(head(key, 0)) << 64 | u128::from(head(key, 8)),
+            false => 0,
+        };
+        let head = if is_forward { head } else { !head };
+        while place > 0 && ranking[place - 1].head < head {
+            ranking[place] = ranking[place - 1];
             place -= 1;
         }
-        self.ranking[place] = leader;
+        let lookup_key = LookupKey { key, seq: tag.seq() };
+        while place > 0
+            && ranking[place - 1].head == head
+            && let Some((rival, tag)) = self.sources[ranking[place - 1].source].key()
+            && self.order.precedes(rival, tag.seq(), lookup_key) == is_forward
+        {
+            ranking[place] = ranking[place - 1];
+            place -= 1;
+        }
+        ranking[place] = Ranked { head, source };
     }
 
     /// The newest range tombstone over `key` that `point` sees, or `SeqNo::NONE`.
@@ -254,7 +278,7 @@ impl MergingIter {
 
     /// A span around the current key in which a newer source has deleted all that the leading one has.
     pub fn deleted_extent(&self, point: ReadPoint) -> Option<Span> {
-        let (leader, (key, _)) = (*self.ranking.last()?, self.key()?);
+        let (leader, (key, _)) = (self.leader()?, self.key()?);
         let mut newer = self.tombstone_sources.iter().take_while(|(source, _)| *source < leader);
         newer.find_map(|(_, source)| source.extent(key, point, &self.order))
     }

@@ -50,6 +50,10 @@ impl ReadCredit {
         self.entries.load(SeqCst)
     }
 
+    pub fn is_paid(&self) -> bool {
+        self.entries() > self.price.load(SeqCst)
+    }
+
     pub fn spend(&self, entries: u64) {
         _ = self
             .entries

@@ -14,6 +14,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use crate::encoding::buffer::Buffer;
 use crate::encoding::codec::{Decoded, Decoder, Malformed};
 use crate::encoding::entry::{Entry, Kind, LookupKey, SeqNo, Tag};
 use crate::encoding::order::{Order, common_prefix_len, compare_bytes, head};
@@ -22,7 +23,7 @@ const HEADER_BYTES: usize = 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Block {
-    data: Vec<u8>,
+    data: Buffer,
     count: usize,
     ends_at: usize,
     keys_at: usize,
@@ -47,7 +48,7 @@ impl Block {
         input.take(count.checked_mul(2 * usize::from(end_width)).ok_or(BAD)?)?;
         let (ends_at, keys_at) = (HEADER_BYTES + prefix_len, data.len() - input.0.len());
         let mut block = Self {
-            data,
+            data: data.into(),
             count,
             ends_at,
             keys_at,
@@ -82,7 +83,7 @@ impl Block {
     }
 
     pub fn into_buffer(self) -> Vec<u8> {
-        self.data
+        self.data.into_vec()
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -226,8 +227,8 @@ impl Block {
 
 #[derive(Debug, Default)]
 pub(super) struct BlockBuilder {
-    keys: Vec<u8>,
-    values: Vec<u8>,
+    keys: Buffer,
+    values: Buffer,
     /// For each entry: where its whole key ends, where its value ends, and its tag.
     entries: Vec<(usize, usize, Tag)>,
 }
@@ -236,7 +237,7 @@ impl BlockBuilder {
     /// With room for a typical block of `bytes`, so that each new table need not grow it again.
     pub fn with_capacity(bytes: usize) -> Self {
         let (keys, values) = (Vec::with_capacity(bytes / 4), Vec::with_capacity(bytes));
-        Self { keys, values, entries: Vec::with_capacity(bytes / 128) }
+        Self { keys: keys.into(), values: values.into(), entries: Vec::with_capacity(bytes / 128) }
     }
 
     #[inline]

@@ -15,6 +15,7 @@ use super::index::IndexBuilder;
 use super::placement::Placement;
 use super::properties::{Footer, TableProperties};
 use super::sampler::Sampler;
+use crate::encoding::buffer::Buffer;
 use crate::encoding::entry::{Content, Kind, SeqNo, Tag, Time};
 use crate::encoding::key::{KeyspaceId, hash, key_prefix};
 use crate::encoding::order::common_prefix_len;
@@ -87,7 +88,7 @@ pub(crate) struct TableBuilder {
     /// Of the last prefix among `hashes`.
     prefix_hash: Option<u64>,
     partitions: IndexBuilder,
-    scratch: Vec<u8>,
+    scratch: Buffer,
     first_key: Option<Vec<u8>>,
     min_seq: SeqNo,
     max_seq: SeqNo,
@@ -118,7 +119,7 @@ impl TableBuilder {
             hashes: Vec::with_capacity(block_bytes / 32),
             prefix_hash: None,
             partitions: IndexBuilder::default(),
-            scratch: Vec::with_capacity(block_bytes),
+            scratch: Vec::with_capacity(block_bytes).into(),
             first_key: None,
             blob_writer: BlobWriter::default(),
             blob_bytes: BTreeMap::new(),
@@ -259,7 +260,7 @@ impl TableBuilder {
             });
         let (key, tag) =
             shorter.map_or((last_key, last_tag), |key| (key, Tag::new(SeqNo::NONE, Kind::Delete)));
-        let (key, tag) = (key.to_vec(), Tag::new(tag.seq(), Kind::Delete));
+        let (key, tag) = (Buffer::from(key), Tag::new(tag.seq(), Kind::Delete));
 
         self.scratch.clear();
         self.block.finish(&config.order, &[], &mut self.scratch);
@@ -338,7 +339,7 @@ impl TableBuilder {
         // With long keys each of these buffers is large, so each goes as soon as it can.
         drop((spans, self.block, self.blocks));
         self.scratch =
-            Vec::with_capacity(properties.memory_bytes() + self.partitions.bytes() + 1024);
+            Vec::with_capacity(properties.memory_bytes() + self.partitions.bytes() + 1024).into();
         properties.encode(&config.order, &mut self.scratch);
         self.partitions.finish(&config.order, &mut self.scratch);
         drop((properties, self.partitions));

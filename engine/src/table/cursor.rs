@@ -10,6 +10,7 @@ use super::Table;
 use super::block::Block;
 use super::loader::{Caching, Loader};
 use super::partition::Partition;
+use crate::encoding::buffer::Buffer;
 use crate::encoding::codec::replace;
 use crate::encoding::entry::{Entry, Kind, LookupKey, SeqNo, Tag};
 use crate::encoding::order::{Direction, compare_bytes};
@@ -30,7 +31,7 @@ pub(crate) struct TableCursor {
     loader: Loader,
     at: Option<(BlockPath, Arc<Block>)>,
     index: usize,
-    key: Vec<u8>,
+    key: Buffer,
     prefix_len: usize,
     tag: Tag,
     value: Range<usize>,
@@ -43,7 +44,7 @@ impl TableCursor {
             loader: Loader::new(caching),
             at: None,
             index: 0,
-            key: Vec::new(),
+            key: Buffer::default(),
             prefix_len: 0,
             tag: Tag::default(),
             value: 0..0,

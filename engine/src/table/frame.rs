@@ -11,6 +11,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use super::compression::{Codec, Dictionary, RATIO_MAX, decompress};
+use crate::encoding::buffer::Buffer;
 use crate::encryption::{SEAL_BYTES, missing_key};
 use crate::error::{Cancellable, Error, Result};
 use crate::files::names::{FileId, FileKind};
@@ -111,10 +112,16 @@ pub(super) fn unpack(
     decompress((file, offset), codec, payload, dictionary, out)
 }
 
-/// Sets the length, keeping the allocation if it is about the right size.
+/// Whether the allocation is about the right size.
+fn fits(buffer: &Vec<u8>, len: usize) -> bool {
+    (len..=len + len / 4 + 256).contains(&buffer.capacity())
+}
+
+/// Sets the length, keeping the allocation if that fits.
 fn fit(buffer: &mut Vec<u8>, len: usize) {
-    if !(len..=len + len / 4 + 256).contains(&buffer.capacity()) {
-        *buffer = Vec::with_capacity(len.next_multiple_of(256));
+    if !fits(buffer, len) {
+        drop(Buffer::from(std::mem::take(buffer)));
+        buffer.reserve_exact(len.next_multiple_of(256));
     }
     buffer.resize(len, 0);
 }
@@ -135,13 +142,14 @@ pub(super) fn read_frame(
             Ok(unpack(file, (&mut frame[..len], offset), dictionary, out)?)
         });
     }
-    let mut frame = Vec::new();
+    // A large plain frame is not copied again. If the last was one of this size, its buffer serves.
+    let mut frame = if fits(out, len) { std::mem::take(out) } else { Vec::new() };
+    frame.resize(frame.capacity().min(len), 0);
     file.read(&mut frame, offset, len, tier)?;
     let (codec, payload, plain_len) = open(file, &mut frame, offset)?;
     if codec == Codec::Plain {
-        // A large plain frame is not copied again.
         frame.truncate(plain_len);
-        *out = frame;
+        drop(Buffer::from(std::mem::replace(out, frame)));
         return Ok(());
     }
     fit(out, plain_len);

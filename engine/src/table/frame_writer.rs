@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::compression::Compressor;
 use super::frame::{DESCRIPTION_BYTES, Extent, SEALED, TRAILER_BYTES, checksum};
+use crate::encoding::buffer::Buffer;
 use crate::encryption::{SEAL_BYTES, Sealer};
 use crate::error::Result;
 use crate::files::Env;
@@ -19,7 +20,7 @@ const WRITEBACK_BYTES: u64 = 2 << 20;
 pub(super) struct FrameWriter {
     file: NamedFile,
     file_ref: FileRef,
-    buffer: Vec<u8>,
+    buffer: Buffer,
     pub compressor: Compressor,
     sealer: Option<Sealer>,
     written: u64,
@@ -34,7 +35,7 @@ impl FrameWriter {
             file,
             sealer: env.sealer(file_ref.name)?,
             file_ref,
-            buffer: Vec::new(),
+            buffer: Buffer::default(),
             compressor: Compressor::default(),
             written: 0,
             written_back: 0,
@@ -84,7 +85,7 @@ impl FrameWriter {
             self.write()?;
         }
         if copy.is_some() {
-            self.buffer = Vec::new();
+            self.buffer = Buffer::default();
         }
         Ok(Extent { offset, len: (self.size() - offset) as u32 })
     }

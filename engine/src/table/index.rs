@@ -8,6 +8,7 @@
 
 use super::block::{Block, BlockBuilder};
 use super::frame::Extent;
+use crate::encoding::buffer::Buffer;
 use crate::encoding::codec::{Decoded, Decoder, Malformed, put_varint};
 use crate::encoding::entry::{LookupKey, SeqNo, Tag};
 use crate::encoding::order::{Order, common_prefix_len, head};
@@ -99,7 +100,7 @@ pub(super) struct IndexBuilder {
     /// Without `shared`.
     pub keys: BlockBuilder,
     /// What all keys begin with, if that is long. It is held once instead of once for each key.
-    shared: Vec<u8>,
+    shared: Buffer,
     extents: Vec<u8>,
     end: u64,
 }
@@ -108,9 +109,10 @@ impl IndexBuilder {
     pub fn add(&mut self, key: &[u8], tag: Tag, extent: Extent, order: &Order) {
         let round = |len: usize| len - len % SHARED_BYTES_STEP;
         if self.keys.len() == 0 && order.is_bytewise() {
-            self.shared = key[..round(key.len())].to_vec();
+            self.shared = key[..round(key.len())].into();
         } else if !key.starts_with(&self.shared) {
-            let unshared = self.shared.split_off(round(common_prefix_len(&self.shared, key)));
+            let len = round(common_prefix_len(&self.shared, key));
+            let unshared = Buffer::from(self.shared.split_off(len));
             self.keys.prepend_to_keys(&unshared);
         }
         self.keys.add(&key[self.shared.len()..], tag, [&[], &[]]);

@@ -8,6 +8,7 @@ use super::block::Block;
 use super::frame::{Extent, read_frame, unpack};
 use super::partition::Partition;
 
+use crate::encoding::buffer::Buffer;
 use crate::encoding::order::Direction;
 use crate::files::names::FileId;
 use crate::files::stored_file::StoredFile;
@@ -36,7 +37,7 @@ pub(crate) enum Caching {
 
 #[derive(Debug, Default)]
 struct ReadAhead {
-    bytes: Vec<u8>,
+    bytes: Buffer,
     file: FileId,
     /// The offset of the first of `bytes`.
     start: u64,
@@ -81,7 +82,7 @@ pub(super) struct Loader {
     /// Blocks entered since the last seek.
     pub sequential_blocks: usize,
     read_ahead: ReadAhead,
-    spare_buffer: Vec<u8>,
+    spare_buffer: Buffer,
 }
 
 impl Loader {
@@ -90,7 +91,7 @@ impl Loader {
             caching,
             sequential_blocks: 0,
             read_ahead: ReadAhead::default(),
-            spare_buffer: Vec::new(),
+            spare_buffer: Buffer::default(),
         }
     }
 
@@ -102,7 +103,7 @@ impl Loader {
     #[inline]
     pub fn recycle(&mut self, block: Arc<Block>) {
         if let Some(block) = Arc::into_inner(block) {
-            self.spare_buffer = block.into_buffer();
+            self.spare_buffer = block.into_buffer().into();
         }
     }
 
@@ -127,7 +128,7 @@ impl Loader {
         let extent = partition.index.slots[slot].extent;
         let fill = self.caching_now() == Caching::Fill && partition.wants_cached(slot, env);
         let mut buffer =
-            if fill { env.cache.spare_buffer() } else { std::mem::take(&mut self.spare_buffer) };
+            if fill { env.cache.spare_buffer() } else { std::mem::take(&mut *self.spare_buffer) };
         if buffer.capacity() == 0 {
             buffer = SPARE_BUFFERS.with_borrow_mut(Vec::pop).unwrap_or_default();
         }
@@ -154,13 +155,13 @@ impl Drop for Loader {
     }
 }
 
-fn release_buffer(buffer: Vec<u8>) {
+fn release_buffer(buffer: Buffer) {
     if (1..=SPARE_BUFFER_BYTES_MAX).contains(&buffer.capacity()) {
         // `try_with` fails only while the thread exits, and the buffer is then freed.
         let _ = SPARE_BUFFERS.try_with(|spare| {
             let mut spare = spare.borrow_mut();
             if spare.len() < SPARE_BUFFERS_MAX {
-                spare.push(buffer);
+                spare.push(buffer.into_vec());
             }
         });
     }

@@ -60,6 +60,7 @@ pub(crate) use self::sampler::SAMPLED_KEY_BYTES_MAX;
 use self::samples::Samples;
 pub(crate) use self::samples::{Death, Sample};
 use crate::cache::{Charge, InUse, Parent, Recency};
+use crate::encoding::buffer::Buffer;
 use crate::encoding::codec::{Decoder, Malformed};
 use crate::encoding::entry::{Entry, LookupKey, SeqNo};
 use crate::encoding::key::key_prefix;
@@ -226,7 +227,7 @@ impl Table {
             recency.touch(PARTITION_PASSES);
             return Ok(cached);
         }
-        let (cache, mut bytes) = (&self.file.env().cache, Vec::new());
+        let (cache, mut bytes) = (&self.file.env().cache, Buffer::default());
         let dictionary = self.dictionary(extent.offset, tier)?;
         read_frame(&self.file, *extent, None, tier, &mut bytes)?;
         let loaded = Partition::decode(&bytes, self.seq_offset(), dictionary, cache)
@@ -320,8 +321,8 @@ impl Table {
     }
 }
 
-fn read_properties(file: &StoredFile) -> Result<(Footer, Vec<u8>)> {
-    let (footer_at, mut bytes) = (file.size.saturating_sub(FOOTER_BYTES as u64), Vec::new());
+fn read_properties(file: &StoredFile) -> Result<(Footer, Buffer)> {
+    let (footer_at, mut bytes) = (file.size.saturating_sub(FOOTER_BYTES as u64), Buffer::default());
     file.read(&mut bytes, footer_at, FOOTER_BYTES, ReadTier::Disk)?;
     let footer =
         Footer::decode(&bytes).map_err(|Malformed(reason)| file.damaged(footer_at, reason))?;

@@ -147,11 +147,11 @@ impl<W: Waiter> LockTable<W> {
             self.end((age, age));
         }
         let Some(span) = request.contested.clone() else { return self.immediate.push(request) };
-        let known = self.queue_by_start.get(&span.start.key);
-        let id = known.or(self.queue_by_end.get(&span.end.key)).copied().unwrap_or_else(|| {
+        let known = self.queue_by_start.get(&*span.start.key);
+        let id = known.or(self.queue_by_end.get(&*span.end.key)).copied().unwrap_or_else(|| {
             let id = TxnAge::next();
-            self.queue_by_start.insert(span.start.key.clone(), id);
-            self.queue_by_end.insert(span.end.key.clone(), id);
+            self.queue_by_start.insert(span.start.key.to_vec(), id);
+            self.queue_by_end.insert(span.end.key.to_vec(), id);
             id
         });
         let new = || WaitQueue {
@@ -340,8 +340,8 @@ impl<W: Waiter> LockTable<W> {
         {
             let Some((age, request)) = queue.waiting.pop_first() else {
                 if queue.leases + queue.shared_leases == 0 {
-                    self.queue_by_start.remove(&queue.span.start.key);
-                    self.queue_by_end.remove(&queue.span.end.key);
+                    self.queue_by_start.remove(&*queue.span.start.key);
+                    self.queue_by_end.remove(&*queue.span.end.key);
                     self.queues.remove(&id);
                 }
                 return;

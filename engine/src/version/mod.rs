@@ -155,7 +155,7 @@ impl Version {
     }
 
     /// As `has_sorted_runs`, if that held before `edit` made this version.
-    pub fn has_room_for(&self, edit: &VersionEdit) -> bool {
+    pub fn has_sorted_runs_after(&self, edit: &VersionEdit) -> bool {
         let added = BTreeSet::from_iter(edit.added.iter().map(|(_, table)| table.id()));
         let mut neighbours = self.runs.iter().flat_map(|run| run.tables.windows(2));
         neighbours.all(|pair| pair.iter().all(|table| !added.contains(&table.id())) || is_run(pair))

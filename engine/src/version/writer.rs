@@ -276,7 +276,7 @@ impl VersionWriter {
             Cause::Ingest { active, .. } | Cause::CatchUp { active, .. } => active.base_seq,
         };
         let version = Arc::new(old.apply(&edit, last_seq, &env.config.order));
-        assert!(version.has_room_for(&edit), "tables of one level would overlap");
+        assert!(version.has_sorted_runs_after(&edit), "tables of one level would overlap");
         assert!(last_seq >= old.last_seq, "the tables' last sequence number would fall");
 
         let tables = edit.added.iter().map(|(_, table)| &table.file);

@@ -10,7 +10,6 @@ use crate::callback::catch_comparator;
 use crate::compaction::Spill;
 use crate::encoding::batch::{Action, Op};
 use crate::encoding::entry::{ReadPoint, SeqNo};
-use crate::encoding::key::with_key;
 use crate::encoding::span::Span;
 use crate::error::{Error, Result};
 use crate::files::names::FileKind;
@@ -106,17 +105,43 @@ impl Active {
         status.record_background_error(error.clone())
     }
 
+    /// Logs `batches` and adds them to the memtable, in the order that durability needs.
+    #[inline]
+    pub(super) fn store(&mut self, batches: &[Bytes], syncs: bool) -> Result<Applied> {
+        self.append(batches)?;
+        if syncs {
+            self.sync()?;
+        }
+        self.apply(batches, true)
+    }
+
+    /// As `store` with no sync, for one plain operation under the bytewise order. The memtable's cache misses
+    /// overlap with the system call.
+    #[inline(always)]
+    pub(super) fn store_one(&mut self, op: Op<'_>, encoded: &[u8]) -> Result<SeqNo> {
+        let (bytes_before, mut writer) =
+            (self.memtable.bytes(), self.memtable.writer(self.last_seq));
+        writer.warm(op);
+        let logged = self.wal.append(self.last_seq, std::iter::once(encoded))?;
+        self.versions.env().counters.log_bytes_written.add_alone(logged);
+        writer.add(op, &mut |_, _, _| None);
+        let last_seq = writer.last_seq;
+        drop(writer);
+        self.note_inserted(last_seq, bytes_before, encoded.len());
+        Ok(last_seq)
+    }
+
     #[inline]
     pub(super) fn append(&mut self, batches: &[Bytes]) -> Result<()> {
         if !batches.is_empty() {
             let bytes = self.wal.append(self.last_seq, batches.iter().map(|batch| &batch[..]))?;
-            self.versions.env().counters.log_bytes_written.add(bytes);
+            self.versions.env().counters.log_bytes_written.add_alone(bytes);
         }
         Ok(())
     }
 
     /// Makes every write so far durable.
-    pub(super) fn sync(&mut self) -> Result<()> {
+    fn sync(&mut self) -> Result<()> {
         self.wal.write_zeros();
         self.begin_sync()().map(|synced| self.wal.note_synced(synced))
     }
@@ -135,19 +160,6 @@ impl Active {
     pub(super) fn finish(&mut self) -> Result<WalEnd> {
         let end = self.wal.finish(self.last_seq)?;
         self.begin_sync()().map(|_| end)
-    }
-
-    /// Prefetches the memtable's path to a lone write's key, so that those cache misses overlap with
-    /// the append's system call.
-    #[inline]
-    pub(super) fn warm(&self, batches: &[Bytes]) {
-        if let [batch] = batches
-            && let Some(op) = Op::all(batch).next()
-            && let Some(key) = op.action.key()
-        {
-            // A panic of the comparator is left for the insert to meet.
-            _ = catch_comparator(|| with_key(op.keyspace(), key, |key| self.memtable.warm(key)));
-        }
     }
 
     /// Adds `batches` to the memtable, where readers do not see them yet.
@@ -182,13 +194,20 @@ impl Active {
         let (deleted_spans, last_seq) =
             (std::mem::take(&mut writer.deleted_spans), writer.last_seq);
         drop(writer);
+        self.note_inserted(last_seq, bytes_before, batches.iter().map(Bytes::len).sum());
+        Applied { last_seq, deleted_spans }
+    }
+
+    /// Takes in a group of `group_bytes` that has gone into a memtable of `bytes_before`.
+    #[inline(always)]
+    fn note_inserted(&self, last_seq: SeqNo, bytes_before: usize, group_bytes: usize) {
+        let Self { memtable, versions, .. } = self;
         // The step is a power of two.
         if bytes_before ^ memtable.bytes() >= versions.env().config.memory_step_bytes {
             // The next group may be as large as this one.
-            versions.balance_memory(batches.iter().map(Bytes::len).sum());
+            versions.balance_memory(group_bytes);
         }
         self.dead_ranges.note_writes(memtable.newer_than(self.last_seq), last_seq, versions.env());
-        Applied { last_seq, deleted_spans }
     }
 
     /// Writes `batches` to tables that could go on top of the tree. The memtables must be empty.

@@ -63,7 +63,7 @@ pub(crate) struct Committer {
     writer: Arc<VersionWriter>,
 }
 
-/// The steps of a commit, in the order that durability needs.
+/// The steps of a commit.
 #[inline]
 fn store(
     active: &mut Active,
@@ -73,12 +73,7 @@ fn store(
     observers: &Observers,
 ) -> Result<()> {
     record.resolve_deadlines(clock);
-    active.warm(&record.batches);
-    active.append(&record.batches)?;
-    if syncs {
-        active.sync()?;
-    }
-    let applied = active.apply(&record.batches, true)?;
+    let applied = active.store(&record.batches, syncs)?;
     observers.publish(&record.batches, &applied, syncs, active);
     Ok(())
 }
@@ -96,6 +91,7 @@ impl Committer {
             syncs: Syncs::new(Arc::clone(queue), observers.changes.clone(), active.clone()),
             inline: InlinePolicy::new(
                 env.config.inline_io && env.directory.volume.appends_inline(),
+                !(env.config.inline_jobs)(Work::Log),
             ),
             active,
             observers: Arc::new(observers),
@@ -204,6 +200,7 @@ impl Committer {
                 .min(reserve.file_bytes_max())
                 .min(config.write_buffer_bytes as u64),
             immutable_bytes: all_bytes - active_bytes,
+            encoded: Vec::new(),
         })
     }
 

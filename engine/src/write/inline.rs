@@ -133,14 +133,14 @@ impl LeaderSlot {
         }
     }
 
-    /// For a caller that has borrowed the leader. Gives it back unpolled, unless `commit` returns `None`. The
-    /// error is a panic, which has become the leader's.
-    #[inline]
-    pub fn bypass<T>(&self, commit: impl FnOnce() -> Option<T>) -> Option<Result<T, ()>> {
-        let done = catch_unwind(AssertUnwindSafe(commit)).transpose()?;
+    /// For a caller that has borrowed the leader: calls `commit`, and gives the leader back unpolled. `None`
+    /// after a panic, which has become the leader's.
+    #[inline(always)]
+    pub fn bypass<T>(&self, commit: impl FnOnce() -> T) -> Option<T> {
+        let done = catch_unwind(AssertUnwindSafe(commit));
         let done = done.map_err(|panic| self.end(&mut self.future.lock(), Some(panic)));
         self.release(WITH_CALLER);
-        Some(done)
+        done.ok()
     }
 
     /// Leaves it to the task to find that the future has ended.
@@ -249,6 +249,8 @@ const STEP: Duration = Duration::from_nanos(250);
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct InlinePolicy {
     is_enabled: bool,
+    /// Whether a slow append could go elsewhere. If not, a solo write is spared the clock.
+    is_timed: bool,
     /// How many appends go to the blocking pool before the next one runs in line.
     pooled_appends_due: u32,
     /// How long the leader has worked since it last yielded.
@@ -259,8 +261,13 @@ pub(super) struct InlinePolicy {
 }
 
 impl InlinePolicy {
-    pub fn new(is_enabled: bool) -> Self {
-        Self { is_enabled, ..Self::default() }
+    pub fn new(is_enabled: bool, is_timed: bool) -> Self {
+        Self { is_enabled, is_timed, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn is_timed(&self) -> bool {
+        self.is_timed
     }
 
     #[inline]
@@ -329,7 +336,7 @@ mod tests {
 
     #[test]
     fn a_lone_writer_is_seldom_counted_and_a_crowd_ends_the_lending() {
-        let mut policy = InlinePolicy::new(true);
+        let mut policy = InlinePolicy::new(true, true);
         let counts = (0..100_000).filter(|_| policy.note_group(1)).count();
         assert!((90..110).contains(&counts), "{counts}");
         assert!(policy.may_lend());

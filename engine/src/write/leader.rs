@@ -16,12 +16,12 @@ use super::group::WriteGroup;
 use super::inline::CROWD_WRITES;
 use super::queue::{Control, Edited, Inbox, KeyspaceWrite, Reply, Request, Write, WriteQueue};
 use super::room::{DiskRoom, Need};
-use super::solo::{Permit, Permitted};
+use super::solo::Permit;
 use crate::clock::DbClock;
 use crate::encoding::entry::{SeqNo, Time};
 use crate::error::{Interrupted, Result};
 use crate::feed::{CaughtUp, Follower};
-use crate::keyspace::{Batch, Catalog, Contents, KeyspaceState};
+use crate::keyspace::{Batch, Catalog, KeyspaceState};
 use crate::options::Durability;
 use crate::stats::Stall;
 use crate::status::Status;
@@ -164,8 +164,7 @@ impl Leader {
             }
             received = std::mem::take(requests).into();
             let may_lend = inline.may_lend() && !has_locks;
-            let permitted =
-                permit.take().map(|permit| Permitted::new(&queue.permit, permit, inline));
+            let permitted = permit.take().map(|permit| queue.permit.fill(permit, inline));
             let receive = inbox.receive(queue, &mut received, INLINE_OPERATIONS_MAX, may_lend);
             let (is_synced, has_received) = tokio::select! {
                 biased;
@@ -196,10 +195,9 @@ impl Leader {
             && self.committer.inline.is_undisturbed()
             && !(self.arbiter.has_locks()
                 || self.arbiter.has_undecided()
-                || self.status.is_standby());
-        is_needless
-            .then(|| self.committer.permit(&self.catalog, self.received_requests))?
-            .filter(|_| self.room.controller.stall(&self.versions).is_none())
+                || self.status.is_standby())
+            && self.room.controller.stall(&self.versions).is_none();
+        is_needless.then(|| self.committer.permit(&self.catalog, self.received_requests))?
     }
 
     /// Moves writes from the front of `requests` into the group, for as long as they fit.
@@ -336,9 +334,10 @@ impl Leader {
         if self.committer.inline.note_group(writes) {
             self.returning_writers = self.returning_writers.max(CROWD_WRITES);
         }
-        self.expects_solo = !self.group.syncs()
+        self.expects_solo = self.group.operations <= writes
+            && !self.group.syncs()
             && !self.group.is_applied
-            && self.group.contents == Contents::default();
+            && self.group.contents.is_plain();
         self.group.clear();
         self.report_gauges();
         Ok(())

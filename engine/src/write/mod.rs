@@ -37,4 +37,5 @@ pub(crate) use self::leader::Leader;
 pub(crate) use self::observers::Observers;
 pub(crate) use self::queue::{Control, Edited, Inbox, KeyspaceWrite, WriteQueue};
 pub(crate) use self::room::DiskRoom;
+pub(crate) use self::solo::PlainWrite;
 pub(crate) use self::stall::WriteController;

@@ -50,6 +50,17 @@ impl Observers {
         self.compaction.note_writes(written, &applied.deleted_spans, applied.last_seq);
     }
 
+    /// As `publish`, for one plain operation while no changes are retained.
+    #[inline(always)]
+    pub(super) fn publish_one(&self, encoded: &[u8], seq: SeqNo, active: &Active) {
+        self.versions.publish(seq);
+        if !self.watchers.is_empty() {
+            let batches = [Bytes::copy_from_slice(encoded)];
+            self.watchers.deliver(&batches, active.last_seq(), &self.versions.env().config);
+        }
+        self.compaction.note_writes(active.memtable().newer_than(active.last_seq()), &[], seq);
+    }
+
     /// Makes the numbers up to `last_seq` visible.
     #[inline]
     pub(super) fn show(&self, last_seq: SeqNo) {

@@ -8,7 +8,7 @@ use crossbeam_utils::CachePadded;
 
 use super::admission::{Admission, Load};
 use super::inline::LeaderSlot;
-use super::solo::Permit;
+use super::solo::{Failure, Permit, PermitSlot, PlainWrite};
 use crate::counters::Gauge;
 use crate::encoding::commits::KeyspaceEdit;
 use crate::encoding::entry::SeqNo;
@@ -19,7 +19,7 @@ use crate::feed::CaughtUp;
 use crate::keyspace::{Batch, Catalog, KeyspaceState};
 use crate::options::Durability;
 use crate::status::Status;
-use crate::sync::{AtomicU64, Mutex, mpsc, oneshot, yield_now};
+use crate::sync::{AtomicU64, mpsc, oneshot, yield_now};
 use crate::table::NewTable;
 use crate::txn::{CommitQueue, KeyOrSpan, LockRequest, Priority, ReadSet, Waiter, WrittenKeys};
 use crate::version::archive::Archived;
@@ -30,7 +30,7 @@ pub(crate) struct WriteQueue {
     status: Arc<Status>,
     pub admission: CachePadded<Admission>,
     pub(super) slot: CachePadded<LeaderSlot>,
-    pub(super) permit: Mutex<Option<Permit>>,
+    pub(super) permit: PermitSlot,
     sent_requests: AtomicU64,
     /// Unbounded, since admission sets the bound.
     sender: mpsc::UnboundedSender<Request>,
@@ -49,20 +49,10 @@ impl CommitQueue for WriteQueue {
             Box::pin(self.ensure_writable()).await?;
         }
         self.admission.admit(bytes, &self.status).await?;
-        let mut batch = encode();
+        let batch = encode();
         debug_assert_eq!(batch.operations.len(), bytes);
         // Transactions on one key take turns only if each commit lets the others run.
         let is_lent = reads.is_none() && self.slot.borrow();
-        if is_lent
-            && durability != Durability::Sync
-            && let Some(done) = self.slot.bypass(|| self.commit_solo(&mut batch))
-        {
-            tokio::task::coop::consume_budget().await;
-            return match done {
-                Ok(result) => result,
-                Err(()) => Err(Box::pin(self.lost_reply()).await),
-            };
-        }
         let ((reply, answer), priority) = (oneshot::channel(), Priority::of_caller());
         let write = Request::Write(Write { batch, reads, durability, priority, reply });
         let (is_accepted, must_yield) = match is_lent {
@@ -100,24 +90,50 @@ impl WriteQueue {
         let admission = CachePadded::new(Admission::new(capacity_bytes));
         let slot = CachePadded::new(LeaderSlot::new(may_spin));
         let (status, permit, sent_requests) =
-            (Arc::clone(status), Mutex::new(None), AtomicU64::new(0));
+            (Arc::clone(status), PermitSlot::new(), AtomicU64::new(0));
         (Arc::new(Self { status, admission, slot, permit, sent_requests, sender }), Inbox(receiver))
     }
 
-    #[inline]
-    fn commit_solo(&self, batch: &mut Batch) -> Option<Result<SeqNo>> {
-        let (mut permit, load) = (self.permit.lock(), Load::of_write(batch.operations.len()));
+    /// Commits `write` here and now, if the leader permits that. The result is for [`Self::answer_solo`].
+    pub fn commit_solo(
+        &self,
+        write: &PlainWrite<'_>,
+        durability: Durability,
+    ) -> Option<Result<SeqNo, Failure>> {
+        if !self.permit.seems_filled()
+            || durability == Durability::Sync
+            || self.admission.waiting() > 0
+            || !self.slot.borrow()
+        {
+            return None;
+        }
         let is_valid =
             |permit: &&mut Permit| permit.received_requests == self.sent_requests.load(SeqCst);
-        let result = permit.as_mut().filter(is_valid)?.commit(batch, &self.status)?;
-        self.admission.release(load);
-        self.report_gauge();
-        Some(result)
+        let commit =
+            || self.permit.permit.lock().as_mut().filter(is_valid)?.commit(write, &self.status);
+        self.slot.bypass(commit).unwrap_or(Some(Err(Failure::Panicked)))
+    }
+
+    #[inline]
+    pub async fn answer_solo(&self, result: Result<SeqNo, Failure>) -> Result<SeqNo> {
+        tokio::task::coop::consume_budget().await;
+        match result {
+            Ok(seq) => Ok(seq),
+            Err(Failure::Failed(error)) => Err(*error),
+            Err(Failure::Panicked) => Err(Box::pin(self.lost_reply()).await),
+        }
     }
 
     /// Commits a batch that is encoded already.
     pub async fn write(&self, batch: Batch, durability: Durability) -> Result<SeqNo> {
-        self.commit(batch.operations.len(), None, durability, || batch).await
+        let bytes = batch.operations.len();
+        let solo = batch.only_plain_op().and_then(|op| {
+            self.commit_solo(&PlainWrite { op, bytes, space: batch.spaces.first() }, durability)
+        });
+        match solo {
+            Some(result) => self.answer_solo(result).await,
+            None => self.commit(bytes, None, durability, || batch).await,
+        }
     }
 
     /// Fails unless writes are taken. If a full disk has suspended them, it first tries to resume.

@@ -47,10 +47,7 @@ const TABLE_RULES: [TableRule; 8] = [
     |state| offer(by_level_size(state.planner).map(|(job, reason)| (Job::Compact(job), reason))),
     |state| offer(by_garbage(state)),
     |state| compactions(by_full_disk(state.planner), Reason::DiskFull),
-    |state| {
-        let merge = (state.read_credit > 0).then(|| for_readers(state.planner)).flatten();
-        compactions(merge.filter(|merge| merge.entries() < state.read_credit), Reason::Reads)
-    },
+    |state| compactions(state.paid_merge.cloned(), Reason::Reads),
 ];
 
 /// The first job that a rule offers and that the disk has room for.

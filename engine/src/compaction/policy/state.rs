@@ -30,8 +30,8 @@ pub(crate) struct MemtableState {
 #[derive(Clone, Copy)]
 pub(crate) struct TablesState<'a> {
     pub planner: &'a Planner<'a>,
-    /// How many entries readers have paid to have rewritten.
-    pub read_credit: u64,
+    /// The merge [for readers](super::for_readers), if they have paid for it.
+    pub paid_merge: Option<&'a Compaction>,
     /// The size of the active memtable.
     pub memtable_bytes: u64,
     /// Whether the oldest retained changes are over their age.

@@ -198,9 +198,11 @@ impl Tree {
             may_free_room: has("full") && !current.active.is_empty(),
         });
         let manual = ManualCompaction::new(Span::everything(), &current, oldest.now);
+        let (for_readers, read_credit) =
+            (policy::for_readers(&planner), number(case, "read-credit").unwrap_or(0));
         let tables = Some(TablesState {
             planner: &planner,
-            read_credit: number(case, "read-credit").unwrap_or(0),
+            paid_merge: for_readers.as_ref().filter(|merge| merge.entries() < read_credit),
             memtable_bytes,
             has_outdated_changes: has("outdated"),
             manual: has("manual").then_some(&manual),

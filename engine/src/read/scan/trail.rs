@@ -48,7 +48,7 @@ impl Walk<'_> {
     fn next_own_key(self, memtable: &Arc<Memtable>, cut: &KeyBound) -> Option<KeyBound> {
         let mut cursor = MemtableCursor::new(Arc::clone(memtable));
         cursor.seek(cut.lookup_key(), self.direction);
-        Some(KeyBound { key: cursor.entry()?.key.to_vec(), side: self.side(false) })
+        Some(KeyBound { key: cursor.entry()?.key.into(), side: self.side(false) })
     }
 
     fn precedes(self, a: &KeyBound, b: &KeyBound) -> bool {
@@ -101,7 +101,7 @@ impl Trail {
     }
 
     fn extend(&mut self, key: &[u8], is_dead: bool, walk: Walk<'_>) -> Option<KeyBound> {
-        self.start.get_or_insert_with(|| KeyBound { key: key.to_vec(), side: walk.side(false) });
+        self.start.get_or_insert_with(|| KeyBound { key: key.into(), side: walk.side(false) });
         replace(&mut self.edge.key, key);
         (self.edge.side, self.steps) = (walk.side(is_dead), self.steps + 1);
         let target = (self.walked % STEPS_BETWEEN_ASKING == STEPS_BEFORE_ASKING)

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use self::zstd::Dictionary;
 use self::zstd::Encoder;
+use crate::encoding::buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::files::Env;
 use crate::files::stored_file::StoredFile;
@@ -92,7 +93,7 @@ pub(super) fn decompress(
 /// Compresses the frames of one file.
 #[derive(Debug, Default)]
 pub(super) struct Compressor {
-    scratch: Vec<u8>,
+    scratch: Buffer,
     zstd: Option<Encoder>,
     has_dictionary: bool,
     /// Blocks to train on. Their number stays once they have been used.
@@ -116,7 +117,7 @@ impl Compressor {
         }
         let room = lz4_flex::block::get_maximum_output_size(plain.len());
         if self.scratch.len() < room {
-            self.scratch = vec![0; room];
+            self.scratch = vec![0; room].into();
         }
         let zstd = wanted.is_zstd().then(|| self.compress_zstd(plain, config)).flatten();
         let lz4 =
