@@ -23,6 +23,7 @@ events! {
     FileOperation "file operations",
     Session "sessions",
     Write "writes acknowledged",
+    DenseBatch "batches too dense for a memtable",
     InlineAppend "appends in line while jobs on the log were held",
     Get "gets",
     ScanStep "scan steps",

@@ -15,6 +15,8 @@ use crate::simulator::keys::Key;
 use crate::simulator::world::DURABILITIES;
 use crate::simulator::{Dice, pass};
 
+const DENSE_OPERATIONS: usize = 1025;
+
 /// One operation, with its arguments.
 pub(super) enum Edit {
     Put(Key, Vec<u8>),
@@ -154,6 +156,16 @@ impl Client {
     pub(super) async fn write_batch(&mut self) -> bool {
         let writer = self.any_handle();
         let (mut batch, mut steps) = (WriteBatch::new(), Vec::new());
+        let is_dense = self.rng.one_in(60);
+        if is_dense {
+            // So many operations go straight to tables.
+            let key = self.world.keys.any(&mut self.rng);
+            for _ in 0..DENSE_OPERATIONS {
+                batch.delete(self.world.keys.bytes(key));
+                steps
+                    .extend([Step::Lives(writer.space), Edit::Delete(key).step(writer.space.slot)]);
+            }
+        }
         for _ in 0..self.rng.pick(&[1, 2, 3, 5, 12]) {
             let (edit, mut part) = (self.any_edit(), WriteBatch::new());
             let target = if self.rng.one_in(8) { &mut part } else { &mut batch };
@@ -178,10 +190,9 @@ impl Client {
         };
         let durability = chosen.unwrap_or(self.session.durability);
         let call = self.begin_write("batch", steps);
-        self.write(call, durability, future)
-            .await
-            .map(|commit| self.note_commit(call, commit))
-            .is_some()
+        let commit = self.write(call, durability, future).await;
+        self.world.coverage.add(Event::DenseBatch, is_dense && commit.is_some());
+        commit.map(|commit| self.note_commit(call, commit)).is_some()
     }
 
     pub(super) async fn ingest(&mut self) {
