@@ -35,7 +35,7 @@ impl Counter {
         self.mirror.add(amount);
     }
 
-    /// As `add`, for a total that only the holder of some lock adds to. It spares a put an atomic addition.
+    /// As `add`, for a total that only the holder of the leader adds to. It spares a put an atomic addition.
     #[inline]
     pub fn add_alone(&self, amount: u64) {
         self.total.store(self.get() + amount, Relaxed);

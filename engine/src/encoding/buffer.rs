@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use ebbdb_io::release_pages;
 
 /// Up to this size, the page faults of the next user would cost more than the memory is worth.
-const KEPT_BYTES_MAX: usize = 64 << 10;
+const KEPT_BYTES_MAX: usize = 16 << 10;
 
 /// For what may be large and is used on the blocking pool: a file's buffer, or a key. Jobs move from thread
 /// to thread, and the allocator would keep for each thread the most that it has ever held.

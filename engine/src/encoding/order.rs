@@ -194,7 +194,7 @@ impl Order {
     }
 
     /// A hash that all spellings of a key share.
-    #[inline]
+    #[inline(always)]
     pub fn hash(&self, key: &[u8]) -> u64 {
         if self.has_spellings() { 0 } else { hash(key) }
     }

@@ -191,7 +191,7 @@ impl Reserve {
 
     /// Runs a file operation that needs about `bytes`. While that finds the disk full, shrinks the
     /// reserve and tries again.
-    #[inline]
+    #[inline(always)]
     pub fn lend<T>(
         &self,
         directory: &Directory,

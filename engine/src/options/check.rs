@@ -33,7 +33,7 @@ impl Options {
         } else {
             // Threads and their heaps take a few MiB however small the budget, and a tiny one cannot pay for that.
             let rest = budget - 2 * write_buffer - queue_bytes - working_bytes;
-            rest - (budget / 4).min(7 * MIB).saturating_sub(working_bytes + MIB).min(rest / 3)
+            rest - (budget / 2).min(7 * MIB).saturating_sub(working_bytes + MIB).min(rest / 2)
         };
         if self.retention.age.is_some() && self.retention.bytes.is_none() {
             return Err(invalid(

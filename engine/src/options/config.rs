@@ -99,7 +99,7 @@ impl Config {
     }
 
     /// How much memory the tables of level 0 may keep for their keys and range tombstones. The others may
-    /// keep as much for range tombstones, and twice that for keys.
+    /// keep as much for range tombstones, and twice that for keys and for being open.
     pub fn resident_bytes_max(&self) -> usize {
         self.cache_bytes / 8
     }

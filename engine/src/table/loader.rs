@@ -152,6 +152,10 @@ impl Loader {
 impl Drop for Loader {
     fn drop(&mut self) {
         release_buffer(std::mem::take(&mut self.spare_buffer));
+        if self.caching == Caching::Fill {
+            // A reader's thread will soon scan again, so this memory stays with the allocator.
+            drop(std::mem::take(&mut *self.read_ahead.bytes));
+        }
     }
 }
 

@@ -137,7 +137,7 @@ impl DeadRanges {
     }
 
     /// Takes in the writes up to `last_write`. They must be in the memtable, and not yet visible.
-    #[inline]
+    #[inline(always)]
     pub fn note_writes<'a>(
         &self,
         writes: impl Iterator<Item = Entry<'a>>,

@@ -194,7 +194,7 @@ impl WalWriter {
         self.write_record(RecordKind::Start, last_seq, std::iter::once(&*start), start.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_record<'a>(
         &mut self,
         kind: RecordKind,

@@ -132,7 +132,7 @@ impl WriteGroup {
     #[inline]
     pub fn answer(&mut self, result: &Result<()>, last_seq: SeqNo, queue: &WriteQueue) {
         if result.is_ok() {
-            queue.status().counters.user_bytes_written.add(self.bytes as u64);
+            queue.status().counters.user_bytes_written.add_alone(self.bytes as u64);
         }
         queue.admission.release(self.load);
         // A send fails if the writer has dropped its future. The write is committed all the same.

@@ -91,7 +91,7 @@ impl Permit {
         inline.note_group(1);
         active.use_numbers(1);
         if stored.is_ok() {
-            status.counters.user_bytes_written.add(bytes as u64);
+            status.counters.user_bytes_written.add_alone(bytes as u64);
             observers.note_time(Time::UNREAD, clock);
             observers.versions.report_gauges();
         }

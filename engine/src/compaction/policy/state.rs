@@ -77,7 +77,7 @@ pub(crate) enum Reason {
     Requested,
     /// Much of the memtable has expired.
     MemtableExpired,
-    /// Open tables take too much memory, for their long keys or their range tombstones.
+    /// Open tables take too much memory, for their number, their long keys or their range tombstones.
     Memory,
     /// Level 0 has too many tables, or the levels below it too many runs.
     LevelSize,

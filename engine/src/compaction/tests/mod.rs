@@ -207,7 +207,15 @@ impl Tree {
             has_outdated_changes: has("outdated"),
             manual: has("manual").then_some(&manual),
         });
-        match policy::next_job(&TreeState { config, memtable, tables }) {
+        let beside = |level| {
+            let running = planner.plan((level, level + 1), current.version.tables(level));
+            policy::beside(&planner, &running).map(|(job, reason)| (Job::Compact(job), reason))
+        };
+        let next = match number(case, "beside") {
+            Some(level) => beside(level as usize),
+            None => policy::next_job(&TreeState { config, memtable, tables }),
+        };
+        match next {
             None => "nothing\n".to_owned(),
             Some((Job::Compact(job), reason)) => {
                 let verb = if job.is_trivial_move { "move" } else { "compact" };
