@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use ebbdb::{Append, Comparator, Db, Error, Options, Snapshot};
+use ebbdb::{Append, Comparator, Db, Error, Options, SimFs, Snapshot};
 use ebbdb_tests::*;
 
 #[derive(Default)]
@@ -143,5 +144,36 @@ fn a_database_that_has_stored_two_spellings_keeps_both_also_through_a_repair() {
             assert_holds(&db, &both).await;
             db.close().await.unwrap();
         }
+    });
+}
+
+async fn check_sample(sample: &SimFs) {
+    let options = || case_blind().file_system(sample.fork(0));
+    assert_eq!(Db::verify_with(Sim::PATH, options()).await.unwrap().damage, []);
+    let db = Db::open_with(Sim::PATH, options()).await.unwrap();
+    assert_holds(&db, &text_pairs(&[("ADA", "12"), ("cy", "5")])).await;
+    assert_eq!(db.get("Ada").await.unwrap().unwrap(), "12");
+}
+
+#[test]
+fn the_stored_sample_of_version_0_2_opens_whole() {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/spellings-0.2");
+    run(async move || check_sample(&load_fixture(&directory)).await);
+}
+
+#[test]
+fn a_sample_with_spellings_in_tables_and_the_log_opens_the_same() {
+    run(async || {
+        let sim = Sim::new(0);
+        let db = sim.open_with(case_blind()).await;
+        db.write(batch_of(&text_pairs(&[("ada", "1"), ("Bo", "3"), ("CY", "4")]))).await.unwrap();
+        db.flush().await.unwrap();
+        db.merge("ADA", "2").await.unwrap();
+        db.delete("bO").await.unwrap();
+        db.flush().await.unwrap();
+        db.put("cy", "5").await.unwrap();
+        db.close().await.unwrap();
+        check_sample(&sim.fs).await;
+        store_fixture_if_asked(&sim.fs);
     });
 }
