@@ -16,7 +16,11 @@ mod workloads;
 #[cfg(feature = "at-rest")]
 mod zstd;
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use anyhow::{Result, ensure};
 use clap::{Args, Parser};
@@ -136,7 +140,7 @@ fn main() -> Result<()> {
         Command::Render(files) => files.render()?,
         Command::List => {
             for Workload { name, seconds, .. } in &*catalog::WORKLOADS {
-                println!("{name:28} time limit {seconds} s");
+                writeln!(io::stdout(), "{name:28} time limit {seconds} s")?;
             }
         }
         Command::One(Single { workload, engine, setup }) => {
