@@ -266,6 +266,18 @@ impl<'a> Planner<'a> {
         compactions.into_iter().map(Compaction::output_bytes_max).sum::<u64>() <= self.room_bytes
     }
 
+    /// Whether [`fit`](Self::fit) might cut one table with the keys of `tables` into pieces. It errs towards yes,
+    /// since sizes and the room change a little with each job.
+    pub fn may_split(&self, level: usize, tables: &[Arc<Table>]) -> bool {
+        let next = self.version.next_filled_level(level);
+        self.descend(level, tables, false).find(|(level, _)| *level == next).is_some_and(
+            |(_, under)| {
+                let bytes: u64 = tables.iter().chain(under).map(|table| table.file.size).sum();
+                under.len() > 1 && bytes > self.room_bytes / 2
+            },
+        )
+    }
+
     /// `whole`, or a first step towards it, if the disk has room for either.
     pub fn fit(&self, whole: Compaction) -> Option<Compaction> {
         let fits = |compaction: &Compaction| compaction.output_bytes_max() <= self.room_bytes;

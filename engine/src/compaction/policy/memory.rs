@@ -28,6 +28,8 @@ pub(super) fn by_memory(planner: &Planner<'_>) -> Option<Compaction> {
         .flat_map(|level| version.tables(level).windows(2).map(move |pair| (level, pair)));
     let smallest = pairs
         .take_while(|_| overhead_bytes > 2 * bytes_max)
+        // On a full disk the two may be pieces on their way down, which would be cut and joined for ever.
+        .filter(|(level, pair)| !planner.may_split(*level, pair))
         .min_by_key(|(_, pair)| data_bytes_of(pair));
     let (level, pair) = smallest.filter(|(_, pair)| data_bytes_of(pair) <= planner.table_bytes)?;
     // Whatever its size comes to, the output must be one table, or this would never end.

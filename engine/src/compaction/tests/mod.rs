@@ -79,6 +79,8 @@ impl Tree {
         let mut config = options.write_buffer_size(buffer_bytes).check().unwrap();
         // Fewer tables keep the cases short.
         config.level0.compaction = 6;
+        config.cache_bytes =
+            number(case, "cache").map_or(config.cache_bytes, |bytes| bytes as usize);
         let volume = SimFs::new(0).mount();
         let env = Env::new(
             Directory::find_or_create(
