@@ -28,8 +28,11 @@ pub(super) struct JobMeter {
     /// The effort of all jobs that have ended.
     pub total: Total,
     pub peak: Total,
-    /// The task that last appended to a log. Every writer waits for its jobs.
+    /// The engine's task that last appended to a log. Every writer waits for its jobs.
     leader: Cell<Option<task::Id>>,
+    /// The caller that last did so in the leader's place, until that call ends.
+    borrower: Cell<Option<task::Id>>,
+    pub is_in_call: Cell<bool>,
     has_appended: Cell<bool>,
     leader_effort: Total,
     pub leader_peak: Total,
@@ -42,6 +45,8 @@ impl JobMeter {
             total: Total::new(),
             peak: Total::new(),
             leader: Cell::new(None),
+            borrower: Cell::new(None),
+            is_in_call: Cell::new(false),
             has_appended: Cell::new(false),
             leader_effort: Total::new(),
             leader_peak: Total::new(),
@@ -62,12 +67,18 @@ pub(super) fn begin_job(volume: Weak<dyn Volume>) {
 pub(super) fn note_log_append() {
     METER.with(|meter| {
         let jobs = &meter.jobs;
-        jobs.leader.set(task::try_id());
+        let appender = if jobs.is_in_call.get() { &jobs.borrower } else { &jobs.leader };
+        appender.set(task::try_id());
         match jobs.running.get() {
             Some(_) => jobs.has_appended.set(true),
             None => jobs.leader_effort.0.set(0),
         }
     });
+}
+
+pub(super) fn end_call() {
+    METER
+        .with(|meter| meter.jobs.borrower.update(|id| id.filter(|id| Some(*id) != task::try_id())));
 }
 
 impl Meter {
@@ -86,7 +97,7 @@ impl Meter {
         let effort = self.counts().effort() - job.effort_before;
         jobs.total.add(effort);
         jobs.peak.raise_to(effort);
-        if job.task == jobs.leader.get() {
+        if job.task == jobs.leader.get() || job.task == jobs.borrower.get() {
             jobs.leader_effort.add(effort);
             jobs.leader_peak.raise_to(jobs.leader_effort.0.get());
         }

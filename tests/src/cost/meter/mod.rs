@@ -223,7 +223,9 @@ pub(super) async fn metered_call<F: Future>(call: F) -> (F::Output, CallCost) {
     };
     let output = poll_fn(|context| {
         let before = read();
+        METER.with(|meter| meter.jobs.is_in_call.set(true));
         let poll = metered(|| call.as_mut().poll(context));
+        METER.with(|meter| meter.jobs.is_in_call.set(false));
         let after = read();
         cost.polls += 1;
         cost.comparisons += after[0] - before[0];
@@ -232,5 +234,6 @@ pub(super) async fn metered_call<F: Future>(call: F) -> (F::Output, CallCost) {
         poll
     })
     .await;
+    jobs::end_call();
     (output, cost)
 }
