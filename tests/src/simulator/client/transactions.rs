@@ -12,7 +12,7 @@ use super::keyspaces::{Handle, NAMES};
 use super::reads::Source;
 use super::writes::{Edit, make_edit};
 use crate::simulator::Dice;
-use crate::simulator::check::{CallId, Digest, Kind, Step};
+use crate::simulator::check::{Call, CallId, Digest, Kind, Space, Step};
 use crate::simulator::coverage::Event;
 use crate::simulator::pass;
 use crate::simulator::world::DURABILITIES;
@@ -133,8 +133,14 @@ impl Client {
             pass(turns).await;
             if is_exclusive && !session.is_ending() && !session.is_troubled() {
                 let history = session.history();
+                // A drop that was under way may have come first. A new keyspace of that name is not locked.
+                let has_successor = |write: &&Call| {
+                    let succeeds = |new: &Space| new.slot == space.slot && *new != space;
+                    matches!(&write.steps[..], [Step::Create(new)] if succeeds(new))
+                };
                 let intruder = history
                     .acknowledged_since(locked_at)
+                    .take_while(|write| !has_successor(write))
                     .find(|write| read.iter().any(|key| write.changes(space.slot, *key)));
                 if let Some(write) = intruder {
                     panic!("results: an exclusive transaction did not hold back {write}");
