@@ -136,6 +136,16 @@ impl Db {
         let closer = self.engine.closer.clone();
         async { drop(closer.ended().await) }
     }
+
+    /// A handle for a background task. It does not keep the database open, nor does anything made from it.
+    /// Once the last of the other handles is dropped, its calls fail with [`Error::Closed`].
+    ///
+    /// An aborted task drops its handles only when it next gets a turn. An open before that would find the
+    /// database locked, unless they are detached.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self(self.0.detached())
+    }
 }
 
 /// Looking for damage, and mending it.

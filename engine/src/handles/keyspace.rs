@@ -34,6 +34,12 @@ impl Keyspace {
         &self.space.name
     }
 
+    /// A handle that does not keep the database open. See [`Db::detached`](crate::Db::detached).
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self { engine: Arc::new(self.engine.detached()), space: Arc::clone(&self.space) }
+    }
+
     #[inline]
     pub(super) fn reader(&self) -> Reader<'_> {
         Reader::new(&self.engine, &self.space, Scope::Latest)
@@ -198,7 +204,7 @@ impl Keyspace {
 /// Handles are equal if they lead to the same keyspace of the same open database.
 impl PartialEq for Keyspace {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.engine, &other.engine) && self.space.id == other.space.id
+        Arc::ptr_eq(&self.engine.stages, &other.engine.stages) && self.space.id == other.space.id
     }
 }
 

@@ -10,7 +10,8 @@ use super::closer::Closer;
 use super::{Refresher, Stages};
 use crate::feed::Lag;
 
-/// Every handle, iterator and snapshot holds the same one, and dropping it closes the database.
+/// Every handle, iterator and snapshot holds the same one, and dropping it closes the database. Only a
+/// detached handle has another.
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub closer: Closer,
@@ -20,7 +21,21 @@ pub(crate) struct Engine {
     /// Only a read-only open has one, and only a job may upgrade it.
     pub refresher: Weak<Mutex<Refresher>>,
     /// That of the call that follows a primary, while there is one.
-    pub lag: Mutex<Weak<Lag>>,
+    pub lag: Arc<Mutex<Weak<Lag>>>,
+    pub(super) is_detached: bool,
+}
+
+impl Engine {
+    pub fn detached(&self) -> Self {
+        Self {
+            closer: self.closer.clone(),
+            path: self.path.clone(),
+            stages: Arc::clone(&self.stages),
+            refresher: self.refresher.clone(),
+            lag: Arc::clone(&self.lag),
+            is_detached: true,
+        }
+    }
 }
 
 impl Deref for Engine {
@@ -34,6 +49,8 @@ impl Deref for Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.closer.abandon();
+        if !self.is_detached {
+            self.closer.abandon();
+        }
     }
 }

@@ -95,8 +95,14 @@ async fn start(
         take_and_recover(&session, config, &status).await?;
     let (watchers, jobs) = (Arc::clone(&supervisor.watchers), session.jobs());
     let (stages, inbox) = Stages::new(contents, status, watchers, &jobs);
-    let engine =
-        Engine { closer, path: session.path.clone(), stages, refresher, lag: Default::default() };
+    let engine = Engine {
+        closer,
+        path: session.path.clone(),
+        stages,
+        refresher,
+        lag: Default::default(),
+        is_detached: false,
+    };
     let Some(writable) = writable else {
         engine.status.make_read_only();
         return Ok(engine);

@@ -83,6 +83,7 @@ impl Maintained {
 /// What all open handles of one keyspace have in common.
 #[derive(Debug)]
 pub(crate) struct Shared {
+    /// Detached, since a rebuild in the background holds it too.
     pub keyspace: Keyspace,
     /// Sorted by name.
     pub indexes: Vec<Maintained>,
@@ -118,6 +119,22 @@ pub(crate) struct Records {
 }
 
 impl Records {
+    /// A copy for a background task, which does not keep the database open.
+    pub fn detached(&self) -> Self {
+        Self {
+            db: self.db.detached(),
+            keyspace: self.keyspace.detached(),
+            shared: Arc::clone(&self.shared),
+            lease: self.lease.clone(),
+            values: Arc::clone(&self.values),
+            is_settled: self.is_settled.load(SeqCst).into(),
+            types_read: RwLock::new(self.types_read.read().clone()),
+            dropped: self.dropped.clone(),
+            prepared_at: self.prepared_at.load(SeqCst).into(),
+            describe_key: self.describe_key,
+        }
+    }
+
     pub fn indexes(&self) -> &[Maintained] {
         &self.shared.indexes
     }

@@ -219,7 +219,7 @@ fn join_others(
             Maintained::new(index, *version, was_dropped)
         };
         let lease = Arc::new(Lease(Arc::new(Shared {
-            keyspace: keyspace.clone(),
+            keyspace: keyspace.detached(),
             indexes: indexes.into_iter().map(maintain).collect(),
             version: *version,
             values: values.clone(),

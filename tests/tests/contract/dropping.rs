@@ -32,6 +32,25 @@ fn any_handle_keeps_the_database_open_and_the_last_one_closes_it() {
 }
 
 #[test]
+fn a_detached_handle_works_but_does_not_keep_the_database_open() {
+    run_paused(async || {
+        let sim = Sim::new(0);
+        let db = sim.open().await;
+        drop(db.detached());
+        let detached = db.detached();
+        let (space, snapshot) = (detached.keyspace("space").await.unwrap(), detached.snapshot());
+        assert_eq!(space, db.keyspace("space").await.unwrap());
+        space.put("k", "v").await.unwrap();
+
+        drop(db);
+        assert_fails!(space.put("k", "late").await, Error::Closed);
+        assert_fails!(snapshot.get("k").await, Error::Closed);
+        let db = sim.open().await;
+        assert_eq!(db.keyspace("space").await.unwrap().get("k").await.unwrap().unwrap(), "v");
+    });
+}
+
+#[test]
 fn readers_work_after_the_last_db_is_dropped() {
     run_on_both(async || {
         let disk = Disk::new();

@@ -97,6 +97,18 @@ fn a_write_that_misses_its_entry_has_the_index_rebuilt() {
 }
 
 #[test]
+fn a_rebuild_in_the_background_does_not_keep_the_database_open() {
+    run_paused(async || {
+        let db = filled(schema().index(&original())).await.0;
+        let numbers = schema().index(&edited()).open(&db).await.unwrap();
+        let (txn, detached) = (db.transaction(), db.detached());
+        numbers.within(&txn).set_ttl(ODD, None).await.unwrap();
+        drop((txn, numbers, db));
+        assert_fails!(detached.get("k").await, ebbdb::Error::Closed);
+    });
+}
+
+#[test]
 fn verify_finds_what_no_sample_does_and_mends_it() {
     run_paused(async || {
         let (db, _) = filled(schema().index(&original())).await;

@@ -105,6 +105,8 @@ pub struct Continuous {
     refreshes: bool,
     shared: Arc<Shared>,
     task: AbortOnDropHandle<()>,
+    /// Keeps the database open. The task's handle does not, since it outlives an abort.
+    _db: Db,
 }
 
 impl Continuous {
@@ -121,11 +123,11 @@ impl Continuous {
             Err(error) => return Err(error.into()),
         }
         let (store, refreshes) = (store.with_privacy(db.is_private().await?), options.refreshes);
-        let shared = Arc::new(Shared::new(store, db.clone(), refreshes));
+        let shared = Arc::new(Shared::new(store, db.detached(), refreshes));
         let task = Task { known, options, shared: Arc::clone(&shared) };
         let ending = shared.end_on_drop();
         let task = runtime.spawn(async move { ending.end_with(task.run().await) });
-        Ok(Self { refreshes, shared, task: AbortOnDropHandle::new(task) })
+        Ok(Self { refreshes, shared, task: AbortOnDropHandle::new(task), _db: db.clone() })
     }
 
     /// How far it has got, and what holds it up.

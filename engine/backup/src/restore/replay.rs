@@ -90,7 +90,7 @@ impl<'a> Replay<'a> {
     }
 
     async fn decode(&mut self, name: SegmentName, body: Body) -> Result<()> {
-        let (db, store) = (self.db.clone(), self.store.clone());
+        let (db, store) = (self.db.detached(), self.store.clone());
         let sealed = store.join_segment(name, body).await?;
         let records = compute(sealed.len(), move || {
             let plain =

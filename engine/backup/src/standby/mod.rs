@@ -112,7 +112,7 @@ impl Standby {
         }
         let ((wanted, requests), (reporter, report)) =
             (watch::channel(0), watch::channel(Report::default()));
-        let follower = Follower::new(store.clone(), db.clone(), (path, options), reporter);
+        let follower = Follower::new(store.clone(), db.detached(), (path, options), reporter);
         let task = runtime.spawn(follower.run(following.interval, requests));
         Ok(Self { db, store, wanted, report, _task: AbortOnDropHandle::new(task) })
     }

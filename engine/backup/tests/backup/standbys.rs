@@ -227,3 +227,18 @@ async fn a_database_that_is_no_standby_is_left_alone() {
     assert_fails!(follow().await, Error::InvalidArgument { .. });
     open(own).await.put("k", "v").await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_task_of_a_dropped_backup_or_standby_does_not_keep_its_database_open() {
+    let (repository, db) = (Hostile::default().repository(), open_with_feed().await);
+    let (continuous, primary) = (start(&repository, &db).await, db.detached());
+    let standby = follow(&repository, options()).await;
+    let copy = standby.db().detached();
+    drop(db);
+    primary.put("k", "v").await.unwrap();
+
+    drop((continuous, standby));
+    // Neither task has had a turn since.
+    let is_closed = |db: &Db| matches!(db.encrypt(Vec::new(), b""), Err(ebbdb::Error::Closed));
+    assert_eq!([&primary, &copy].map(is_closed), [true; 2]);
+}

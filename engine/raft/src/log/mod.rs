@@ -60,15 +60,18 @@ impl<C: RaftTypeConfig> LogStore<C> {
     /// If the future is dropped, the earlier store may already have lost its right to write.
     pub async fn open(db: &Db, group: &str) -> io::Result<Self> {
         let runtime = tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
-        let claim = Claim::take(db, "log", group).await?;
+        let mut claim = Claim::take(db, "log", group).await?;
         let (reader, (jobs, inbox)) =
             (LogReader::new(claim.keyspace.clone()), mpsc::unbounded_channel());
+        claim.keyspace = claim.keyspace.detached();
         runtime.spawn(write_until_dropped(claim, Arc::clone(&reader.tail), inbox));
         Ok(Self { reader, jobs })
     }
 
     fn send(&self, change: Change, done: Option<writer::Done>) -> io::Result<()> {
-        self.jobs.send(Job { change, done }).map_err(|_| shut_down())
+        self.jobs
+            .send(Job { change, done, _keeper: self.reader.keyspace.clone() })
+            .map_err(|_| shut_down())
     }
 
     /// Returns once `change`, and all before it, is durable.

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ebbdb::{Durability, WriteBatch};
+use ebbdb::{Durability, Keyspace, WriteBatch};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::keys;
@@ -27,6 +27,8 @@ pub(super) struct Job {
     pub change: Change,
     /// Called once this change, and all before it, is durable.
     pub done: Option<Done>,
+    /// Keeps the database open until this is written. The task's own handle is detached.
+    pub _keeper: Keyspace,
 }
 
 pub(super) async fn write_until_dropped(
@@ -50,7 +52,8 @@ pub(super) async fn write_until_dropped(
                 Err(error) => failure = Some(error),
             }
         }
-        for done in group.into_iter().filter_map(|job| job.done) {
+        // All keepers go first, since a caller that has its answer may open the database anew.
+        for done in Vec::from_iter(group.into_iter().filter_map(|job| job.done)) {
             done(failure.as_ref().map_or(Ok(()), |error| Err(copy_of(error))));
         }
     }
@@ -58,7 +61,7 @@ pub(super) async fn write_until_dropped(
 
 async fn write(claim: &Claim, group: &mut [Job]) -> io::Result<()> {
     let (log, mut durability) = (claim.begin().await?, Durability::Process);
-    for Job { change, done } in &mut *group {
+    for Job { change, done, .. } in &mut *group {
         match change {
             Change::Append(run) => {
                 for (index, entry) in (run.start..).zip(&run.entries) {

@@ -147,7 +147,7 @@ impl Staged {
 impl Drop for Staged {
     fn drop(&mut self) {
         if !self.is_kept {
-            let (db, name) = (self.owner.db.clone(), self.keyspace.name().to_owned());
+            let (db, name) = (self.owner.db.detached(), self.keyspace.name().to_owned());
             // If this fails or never runs, the next open does it.
             self.owner.runtime.spawn(async move { db.drop_keyspace(&name).await });
         }

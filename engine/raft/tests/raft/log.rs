@@ -179,6 +179,15 @@ async fn a_dropped_store_finishes_its_writes_and_lets_the_database_close() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dropped_store_with_nothing_to_write_lets_the_database_close_at_once() {
+    let (db, mut log, machine) = fresh().await;
+    append(&mut log, puts(1, 0..3)).await.unwrap().await.unwrap();
+    let detached = db.detached();
+    drop((db, log, machine));
+    assert!(matches!(detached.get("k").await, Err(ebbdb::Error::Closed)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_of_entries_reads_no_further_than_it_is_asked() {
     let (db, mut log, _) = fresh().await;
     append(&mut log, puts(1, 0..9)).await.unwrap().await.unwrap();

@@ -3,7 +3,6 @@
 //! Each step is a transaction that reads how far the build is. So any number of tasks can take steps, and
 //! none ever waits for another that is not polled.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ebbdb::{Transaction, WriteBatch};
@@ -32,8 +31,8 @@ pub(crate) async fn rebuild(records: &Records) -> Result<()> {
 }
 
 /// For callers that cannot wait: a read, and a write within a user's transaction.
-pub(crate) fn rebuild_in_background(records: &Arc<Records>) {
-    struct Running(Arc<Records>);
+pub(crate) fn rebuild_in_background(records: &Records) {
+    struct Running(Records);
 
     impl Drop for Running {
         fn drop(&mut self) {
@@ -45,7 +44,7 @@ pub(crate) fn rebuild_in_background(records: &Arc<Records>) {
         && let Ok(runtime) = Handle::try_current()
         && !records.shared.is_rebuilding.swap(true, SeqCst)
     {
-        let running = Running(Arc::clone(records));
+        let running = Running(records.detached());
         runtime.spawn(async move {
             let Running(records) = &running;
             if let Err(error) = rebuild(records).await {
