@@ -22,6 +22,10 @@ use tokio::runtime::Handle;
 const TICK: Duration = Duration::from_millis(10);
 /// How long a task may wait awake for the next job of a series: about what it costs to wake a thread twice.
 const LINGER: Duration = Duration::from_micros(80);
+/// A linger that takes this long has lost its core to another thread for a time slice, while a job may have waited.
+const LOST_SLICE: Duration = Duration::from_micros(800);
+/// No task lingers for this long after that, so on busy cores lingering costs about one slice a second.
+const LINGER_PAUSE: Duration = Duration::from_secs(1);
 
 /// A job must not panic: `Runner` catches that before the pool sees it.
 type Job = Box<dyn FnOnce() + Send>;
@@ -38,6 +42,7 @@ struct State {
     finished_at: Option<Instant>,
     /// Whether the last job was urgent, and came so soon that lingering would have caught it.
     is_brisk: bool,
+    lost_slice_at: Option<Instant>,
     standby: Standby,
     standby_thread: Option<JoinHandle<()>>,
 }
@@ -164,12 +169,17 @@ impl BlockingTask {
             let Some(job) = state.jobs.pop_front() else { break };
             state = pool.run_unlocked(state, job);
             let finished_at = *state.finished_at.insert(Instant::now());
-            if !state.is_brisk || state.waiting_tasks > 0 {
+            let is_paused =
+                state.lost_slice_at.is_some_and(|then| finished_at < then + LINGER_PAUSE);
+            if !state.is_brisk || is_paused || state.waiting_tasks > 0 {
                 break;
             }
             state.waiting_tasks += 1;
             while state.jobs.is_empty() && finished_at.elapsed() < LINGER {
                 state = pool.run_unlocked(state, Box::new(thread::yield_now));
+            }
+            if finished_at.elapsed() > LOST_SLICE {
+                state.lost_slice_at = Some(Instant::now());
             }
         }
         // The last blocking task waits for the standby thread's job, to hold Tokio's paused clock
