@@ -87,6 +87,7 @@ macro_rules! keyspace_methods {
             fn is_follower() -> bool;
             fn followed_commits() -> u64;
             fn default_expiry() -> Expiry;
+            fn detached() -> Self | Self::new;
             fn snapshot() -> Snapshot | Snapshot::new;
             fn transaction() -> Transaction | Transaction::new;
             fn watch(prefix: impl AsRef<[u8]>) -> Watch | Watch::new;

@@ -13,6 +13,19 @@ fn keys(scan: impl Iterator<Item = Result<(Bytes, Bytes)>>) -> String {
 }
 
 #[test]
+fn a_detached_handle_fails_once_the_others_are_dropped() {
+    with_deadline(|| {
+        let disk = Disk::new();
+        let db = Db::open(disk.path()).unwrap();
+        let detached = db.detached();
+        detached.put("k", "v").unwrap();
+        drop(db);
+        assert_eq!(Db::open(disk.path()).unwrap().get("k").unwrap().unwrap(), "v");
+        assert_fails!(detached.get("k"), Error::Closed);
+    });
+}
+
+#[test]
 fn reads_writes_and_scans_from_both_ends() {
     with_deadline(|| {
         let disk = Disk::new();
